@@ -1,0 +1,1 @@
+"""The shipped gin presets, task files and sweep files."""

@@ -1,0 +1,7 @@
+"""Networks between pixels and vectors. They know nothing of reinforcement learning."""
+
+from pisac.encoders.conv import FRNConv
+from pisac.encoders.decoders import SimpleDeconv
+from pisac.encoders.heads import MVNormalDiagParamHead
+
+__all__ = ["FRNConv", "MVNormalDiagParamHead", "SimpleDeconv"]

@@ -1,0 +1,134 @@
+"""The convolutional encoder."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import gin
+import tensorflow as tf
+from tf_agents.networks import network
+
+from pisac.config.values import Sizes
+from pisac.encoders.frn import normalize_and_rectify
+from pisac.errors import InputError
+
+# One layer's output for a chunk of images. A few of those should fit a core's own cache.
+_CHUNK_BYTES = 900_000
+_MODE = contextvars.ContextVar("convolution_mode", default=(tf.float32, False))
+
+
+@contextlib.contextmanager
+def convolution_mode(dtype: tf.DType, chunked: bool) -> Iterator[None]:
+    """Inside, every `FRNConv` convolves in `dtype`; if `chunked`, a few images at a time, which a CPU does faster."""
+    token = _MODE.set((dtype, chunked))
+    try:
+        yield
+    finally:
+        _MODE.reset(token)
+
+
+class ConvFRN(tf.keras.layers.Layer):
+    """The weights of one convolution and the FRN after it."""
+
+    def __init__(self, size: int, channels: int, filters: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.kernel = self.add_weight("kernel", (size, size, channels, filters), initializer="glorot_uniform")
+        self.bias = self.add_weight("bias", (filters,), initializer="zeros")
+        self.gamma = self.add_weight("gamma", (filters,), initializer="ones")
+        self.beta = self.add_weight("beta", (filters,), initializer="zeros")
+        self.tau = self.add_weight("tau", (filters,), initializer="zeros")
+
+
+@gin.configurable(module="pisac.encoders", denylist=["input_tensor_spec", "output_dim", "name"])
+class FRNConv(network.Network):
+    """uint8 images [B, H, W, C] -> convolutions with FRN -> dense -> layer norm -> features [B, output_dim].
+
+    Args:
+        filters: Channels of each convolution.
+        strides: Stride of each.
+        kernels: Kernel size of each.
+        padding: Of all convolutions.
+        output_tanh_activation: Ends with tanh.
+    """
+
+    def __init__(
+        self,
+        input_tensor_spec: tf.TensorSpec,
+        output_dim: int = 50,
+        filters: Sizes = (32, 32, 32, 32),
+        strides: Sizes = (2, 1, 1, 1),
+        kernels: Sizes = (3, 3, 3, 3),
+        padding: Literal["valid", "same"] = "valid",
+        output_tanh_activation: bool = False,
+        name: str = "FRNConv",
+    ) -> None:
+        super().__init__(input_tensor_spec=input_tensor_spec, state_spec=(), name=name)
+        if not len(filters) == len(strides) == len(kernels) > 0:
+            raise InputError(
+                f"FRNConv's filters {filters}, strides {strides} and kernels {kernels} need one entry per layer each."
+            )
+        self._padding = padding.upper()
+        self._tanh = output_tanh_activation
+        height, width, channels = input_tensor_spec.shape
+        convs, sizes = [], []
+        for size, stride, count in zip(kernels, strides, filters):
+            lost = size if padding == "valid" else 1
+            height, width = (height - lost) // stride + 1, (width - lost) // stride + 1
+            if min(height, width) < 1:
+                raise InputError(
+                    f"Images of {tuple(input_tensor_spec.shape[:2])} are too small for convolution {len(convs) + 1} of "
+                    f"FRNConv (kernels {kernels}, strides {strides}). Enlarge frame_shape, or use fewer layers."
+                )
+            convs.append(ConvFRN(size, channels, count, stride))
+            sizes.append(height * width * count)
+            channels = count
+        self.convs = convs
+        self.activation_sizes = tuple(sizes)  # Values per image after each convolution.
+        self.dense = tf.keras.layers.Dense(output_dim)
+        self.norm = tf.keras.layers.LayerNormalization(epsilon=1e-5)
+
+    def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
+        dtype, chunked = _MODE.get()
+        layers = self._folded_weights(dtype)
+
+        def convolve(chunk: tf.Tensor) -> tf.Tensor:
+            x = tf.cast(chunk, dtype)
+            for conv, (kernel, bias, gamma, shift, tau) in zip(self.convs, layers):
+                x = tf.nn.bias_add(tf.nn.conv2d(x, kernel, conv.stride, self._padding), bias)
+                x = normalize_and_rectify(x, gamma, shift)
+                if conv is self.convs[-1]:
+                    x = tf.nn.bias_add(tf.cast(x, tf.float32), tau)
+                elif self._padding == "SAME":
+                    x = tf.nn.bias_add(x, tf.cast(tau, dtype))
+            return x
+
+        rows = self._chunk_rows(images.shape[0]) if chunked and images.shape[0] else images.shape[0]
+        if rows == images.shape[0]:
+            maps = convolve(images)
+        else:
+            chunks = tf.reshape(images, [-1, rows, *images.shape[1:]])
+            maps = tf.map_fn(convolve, chunks, fn_output_signature=tf.float32, parallel_iterations=16)
+        features = self.norm(self.dense(tf.reshape(maps, [-1, self.activation_sizes[-1]])))
+        return tf.tanh(features) if self._tanh else features, network_state
+
+    def _folded_weights(self, dtype: tf.DType) -> list[tuple[tf.Tensor, ...]]:
+        """Per layer (kernel, bias, γ, β − τ, τ), with the 1/255 in the first kernel and each τ in the next bias.
+
+        Zero padding would not carry τ, so with 'same' it stays out of the bias.
+        """
+        layers = []
+        for before, conv in zip([None, *self.convs], self.convs):
+            kernel, bias = conv.kernel, conv.bias
+            if before is None:
+                kernel = kernel / 255
+            elif self._padding == "VALID":
+                bias = bias + tf.reduce_sum(kernel * before.tau[:, None], axis=[0, 1, 2])
+            folded = (tf.cast(kernel, dtype), tf.cast(bias, dtype), conv.gamma, conv.beta - conv.tau, conv.tau)
+            layers.append(tuple(tf.convert_to_tensor(weight) for weight in folded))
+        return layers
+
+    def _chunk_rows(self, batch: int) -> int:
+        most = max(1, _CHUNK_BYTES // (4 * max(self.activation_sizes)))
+        return max(rows for rows in range(1, min(most, batch) + 1) if batch % rows == 0)

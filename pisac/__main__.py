@@ -1,0 +1,7 @@
+"""`python -m pisac` is the `pisac` command."""
+
+import sys
+
+from pisac.cli import main
+
+sys.exit(main())

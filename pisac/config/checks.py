@@ -1,0 +1,85 @@
+"""Checks that take several settings at once. Those that need a network's shapes are made where it is built."""
+
+from collections.abc import Iterable
+
+from pisac.config.settings import CEB, FIELDS, TARGET, Settings
+from pisac.config.sources import short_key
+from pisac.config.syntax import Binding
+from pisac.errors import InputError
+
+_OF_OBJECTIVES = ("feature_lr", "feature_lr_schedule", "feature_grad_clip")
+
+
+def check_networks(settings: Settings) -> None:
+    """Refuses settings from which no update can be built."""
+    s = settings
+    if s.image_aug_type and s.shift_pad > min(s.frame_shape[:2]):
+        raise InputError(f"shift_pad={s.shift_pad} is larger than the {s.frame_shape[:2]} images. Lower it.")
+    if s.use_augmented_q and not (s.image_aug_type and s.shift_pad):
+        raise InputError("use_augmented_q needs random shifts. Set image_aug_type='random_shifting' and a shift_pad.")
+    if s.has_objectives and s.batch_size < 2:
+        raise InputError("batch_size=1 leaves an auxiliary objective no negatives. Use at least 2.")
+    if s.learn_ceb and (s.e_head_ctor is None) != (s.b_head_ctor is None) and s.conv_feature_dim != s.ceb_feature_dim:
+        raise InputError(
+            f"With one head of None, conv_feature_dim ({s.conv_feature_dim}) must equal ceb_feature_dim "
+            f"({s.ceb_feature_dim})."
+        )
+    if s.profile_steps and s.profile_steps[0] > s.profile_steps[1]:
+        raise InputError(f"profile_steps={s.profile_steps} ends before it starts. Give (first, last).")
+    if s.use_xla and not s.use_tf_functions:
+        raise InputError("use_xla=True needs use_tf_functions=True.")
+
+
+def check_collection(settings: Settings, row_steps: int, whole_steps: int, episode_steps: int) -> None:
+    """Refuses a budget or episodes that leave nothing to learn from. See `RowFormat` for the step counts."""
+    s = settings
+    first_update = s.initial_collect_steps + s.collect_steps_per_iteration
+    if s.agent_steps < first_update:
+        raise InputError(
+            f"The budget of {s.agent_steps * s.action_repeat:,} frames ends before training starts at "
+            f"{first_update * s.action_repeat:,}. Raise --frames, or lower initial_collect_steps."
+        )
+    if s.initial_collect_steps < row_steps:
+        raise InputError(
+            f"initial_collect_steps={s.initial_collect_steps} is less than one row. Use at least {row_steps}."
+        )
+    if s.has_objectives and episode_steps < whole_steps:
+        raise InputError(
+            f"Episodes of {episode_steps} agent steps are too short for any CEB window, which takes {whole_steps}. "
+            "Raise episode_length, or lower action_repeat or frame_stack."
+        )
+
+
+def _idle_settings(s: Settings) -> dict[str, str]:
+    """The plain settings that this run does not read, and why."""
+    idle = {}
+    if not s.ceb_generative_ratio:
+        idle["ceb_generative_items"] = "ceb_generative_ratio is 0"
+    if s.e_head_ctor is None:
+        idle["ceb_action_condition"] = "e_head_ctor is None"
+    if s.b_head_ctor is None:
+        idle["ceb_backward_encode_rewards"] = "b_head_ctor is None"
+    if s.e_head_ctor is None and s.b_head_ctor is None:
+        idle["ceb_feature_dim"] = "both heads are None"
+    if not s.learn_ceb:
+        names = [name for name, field in FIELDS.items() if field.metadata["group"] == CEB and name != "learn_ceb"]
+        idle |= dict.fromkeys(names, "learn_ceb is False")
+    if not s.has_objectives:
+        names = ["initial_feature_step", *(() if s.shared_encoder_pass else _OF_OBJECTIVES)]
+        idle |= dict.fromkeys(names, "there is no auxiliary objective")
+    if not s.image_aug_type:
+        idle["shift_pad"] = "image_aug_type is None"
+    if s.domain_name == "gym":
+        idle["render_quality"] = "Gymnasium draws its own images"
+    if s.num_frames is not None:
+        idle["num_env_steps"] = "num_frames wins over it"
+    return idle
+
+
+def warnings(settings: Settings, bindings: dict[str, Binding], unread: Iterable[Binding]) -> list[str]:
+    """A line for each binding of the user's that has no effect."""
+    reasons = [(binding, "nothing in this run reads it") for binding in unread]
+    for name, reason in _idle_settings(settings).items():
+        if (binding := bindings.get(f"{TARGET}.{name}")) and binding.value is not None:
+            reasons.append((binding, reason))
+    return [f"{b.origin}: {short_key(b.key)} has no effect: {reason}." for b, reason in reasons if not b.shipped]

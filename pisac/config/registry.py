@@ -1,0 +1,284 @@
+"""Puts a `Config` into gin for the length of a run, and takes it out again.
+
+This is the one module that touches gin's private state, for which gin has no public save and restore.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import hashlib
+import importlib
+import inspect
+import math
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gin
+import numpy as np
+from gin import config as gin_state
+
+from pisac.config import sources, syntax, values
+from pisac.config.settings import CALLBACKS, FIELDS, TARGET, Settings, changes_learning
+from pisac.config.sources import Config
+from pisac.config.syntax import Binding, Macro, Reference
+from pisac.errors import InputError, describe, suggest
+
+_LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras")
+_CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
+
+
+@contextlib.contextmanager
+def activate(config: Config) -> Iterator["ActiveConfig"]:
+    """Inside, gin holds `config` and nothing else. Afterwards gin and `sys.path` are as they were."""
+    stores = (gin_state._CONFIG, gin_state._OPERATIVE_CONFIG, gin_state._SINGLETONS)
+    before, path_before = [dict(store) for store in stores], list(sys.path)
+    try:
+        for store in stores:
+            store.clear()
+        sys.path[:0] = [str(folder) for folder in dict.fromkeys([Path.cwd(), *config.folders])]
+        importlib.invalidate_caches()
+        with gin.unlock_config(), gin.config_scope(None):
+            yield ActiveConfig(config)
+    finally:
+        sys.path[:] = path_before
+        for store, content in zip(stores, before):
+            store.clear()
+            store.update(content)
+
+
+def from_caller(keywords: dict[str, Any]) -> Config:
+    """What the calling program has bound in gin, then its keywords."""
+    bindings = []
+    for (scope, selector), arguments in gin_state._CONFIG.items():
+        if selector == "gin.macro":
+            bindings.append(Binding(scope, "", arguments["value"], "gin"))
+        else:
+            target = f"{scope}/{selector}".lstrip("/")
+            bindings += [Binding(target, name, value, "gin") for name, value in arguments.items()]
+    bindings += sources.plain("train_eval()", **keywords).bindings
+    imports = tuple(syntax.Import(statement.module, "gin") for statement in gin_state._IMPORTS)
+    return Config(tuple(dataclasses.replace(b, value=_as_data(b)) for b in bindings), imports)
+
+
+def _as_data(binding: Binding) -> Any:
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, gin_state.ConfigurableReference):
+            if leaf.configurable.selector in ("gin.macro", "gin.constant"):
+                return Macro("/".join(leaf.scopes))
+            return Reference("/".join([*leaf.scopes, leaf.configurable.selector]), leaf.evaluate)
+        if isinstance(leaf, np.generic | np.ndarray):
+            return leaf.tolist()
+        if isinstance(leaf, os.PathLike):
+            return os.fspath(leaf)
+        if _is_literal(leaf) or binding.argument in CALLBACKS:
+            return leaf
+        if callable(leaf) and (known := gin_state._inverse_lookup(leaf)):
+            return Reference(known.selector)
+        raise InputError(
+            f"{binding.argument or binding.target} = {leaf!r} cannot be written to config.gin, so the run could not be "
+            "resumed. Use plain values, and register functions and classes with @gin.configurable."
+        )
+
+    return syntax.map_leaves(convert, binding.value)
+
+
+def _is_literal(leaf: Any) -> bool:
+    return leaf is None or type(leaf) in (bool, int, str, bytes) or (type(leaf) is float and not math.isnan(leaf))
+
+
+def _leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    syntax.map_leaves(found.append, value)
+    return found
+
+
+def _lookup(name: str, origin: str = "") -> tuple[str, gin_state.Configurable]:
+    """The scope prefix and the configurable of `scope/selector`. Of several matches, pisac's own wins."""
+    selector = name.rpartition("/")[2]
+    matches = gin_state._REGISTRY.matching_selectors(selector)
+    matches = [match for match in matches if match.startswith("pisac.") and len(matches) > 1] or matches
+    if not matches:
+        depth = selector.count(".") + 1
+        known = [key for key, _ in gin_state._REGISTRY.items() if not key.startswith("tf_agents.")]
+        hint = suggest(selector, [".".join(key.split(".")[-depth:]) for key in known])
+        raise InputError(f"{origin}: gin knows no '{selector}'. {hint} A name of your own needs its `import` line.")
+    if len(matches) > 1:
+        raise InputError(f"{origin}: '{selector}' is ambiguous. Write one of: {', '.join(sorted(matches))}.")
+    return name.removesuffix(selector), gin_state._REGISTRY[matches[0]]
+
+
+def _target_name(scope: str, selector: str) -> str:
+    return scope + (TARGET if selector == f"pisac.{TARGET}" else selector)
+
+
+def _parameters(configurable: gin_state.Configurable) -> dict[str, inspect.Parameter]:
+    """The arguments that gin may set."""
+    function = configurable.wrapped
+    try:
+        parameters = inspect.signature(function.__init__ if inspect.isclass(function) else function).parameters
+    except (TypeError, ValueError):
+        return {}
+    allowed = configurable.allowlist or set(parameters) - set(configurable.denylist or ()) - {"self"}
+    return {name: parameter for name, parameter in parameters.items() if name in allowed}
+
+
+def _home(configurable: gin_state.Configurable) -> str:
+    return getattr(configurable.wrapped, "__module__", None) or "gin"
+
+
+def _is_users(module: str) -> bool:
+    return module.split(".")[0] not in _LIBRARIES
+
+
+class ActiveConfig:
+    """A checked config, bound in gin. `settings` is for `train_eval`; the parts get theirs when they are made."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        for statement in config.imports:
+            _import(statement)
+        config.check_plain_settings()
+        self.bindings = {b.key: b for b in (self._resolve(b) for b in config.bindings if b.argument)}
+        plain = {name: field.default for name, field in FIELDS.items()}
+        for binding in self.bindings.values():
+            if binding.target == TARGET:
+                plain[binding.argument] = binding.value
+            else:
+                gin.bind_parameter(binding.key, _for_gin(binding.value))
+        self._plain = plain
+        # Gin evaluates references when they are deep-copied. A callback is the caller's own object and is not copied.
+        evaluated = {
+            name: syntax.map_leaves(lambda leaf: leaf if callable(leaf) else copy.deepcopy(leaf), _for_gin(value))
+            for name, value in plain.items()
+        }
+        self.settings = Settings(**{name: values.check(name, evaluated[name], FIELDS[name].type) for name in plain})
+
+    def _resolve(self, binding: Binding) -> Binding:
+        """The binding with full names and a checked value."""
+        scope, configurable = _lookup(binding.target, binding.origin)
+        parameters = _parameters(configurable)
+        ours = configurable.selector.startswith("pisac.")
+        open_ended = not ours and gin_state._might_have_parameter(configurable.wrapper, binding.argument)
+        denied = configurable.allowlist or binding.argument in (configurable.denylist or ())
+        if binding.argument not in parameters and (denied or not open_ended):
+            hint = suggest(binding.argument, parameters)
+            raise InputError(f"{binding.origin}: '{binding.target}' has no setting '{binding.argument}'. {hint}")
+
+        def spell_out(leaf: Any) -> Any:
+            if isinstance(leaf, Reference):
+                prefix, referenced = _lookup(leaf.name, binding.origin)
+                return Reference(prefix + referenced.selector, leaf.called)
+            if isinstance(leaf, Macro) and len(gin_state._CONSTANTS.matching_selectors(leaf.name)) != 1:
+                raise InputError(f"{binding.origin}: the macro {leaf} is not defined. Add `{leaf.name} = ...`.")
+            return leaf
+
+        value = syntax.map_leaves(spell_out, self._config.expand(binding.value))
+        if ours:
+            value = values.check(f"{binding.origin}: {binding.key}", value, parameters[binding.argument].annotation)
+        return dataclasses.replace(binding, target=_target_name(scope, configurable.selector), value=value)
+
+    def _read_by_parts(self) -> dict[str, Any]:
+        """The arguments, bound or default, that gin has supplied so far."""
+        return {
+            f"{_target_name(scope and scope + '/', selector)}.{name}": value
+            for (scope, selector), arguments in sorted(gin_state._OPERATIVE_CONFIG.items())
+            for name, value in arguments.items()
+        }
+
+    def _callback_targets(self) -> set[str]:
+        return {self._plain[name].name for name in CALLBACKS if isinstance(self._plain[name], Reference)}
+
+    def unread(self) -> list[Binding]:
+        """The bindings of parts and macros that nothing has read. Ask after the parts are built."""
+        read = self._read_by_parts()
+        read_in_any_scope = {key.rpartition("/")[2] for key in read}
+        macros = {
+            leaf for binding in self._config.bindings for leaf in _leaves(binding.value) if isinstance(leaf, Macro)
+        }
+        return [
+            binding
+            for key, binding in self.bindings.items()
+            if binding.target not in (TARGET, *self._callback_targets()) and key not in {*read, *read_in_any_scope}
+        ] + [
+            binding for binding in self._config.bindings if not binding.argument and Macro(binding.target) not in macros
+        ]
+
+    def in_force(self) -> dict[str, Any]:
+        """What config.gin holds, by key. Ask after the parts are built."""
+        parts = {}
+        for key, default in self._read_by_parts().items():
+            home = _home(_lookup(key.rpartition(".")[0])[1])
+            # Under a scope, gin lists inherited values as well; their own bindings stand for them.
+            wanted = "/" not in key and (home.startswith("pisac") or _is_users(home))
+            if wanted and all(map(_is_literal, _leaves(default))):
+                parts[key] = default
+        unread = {binding.key for binding in self.unread()}
+        for key, binding in self.bindings.items():
+            home = _home(_lookup(binding.target)[1])
+            # A user's module may read its binding later, in the middle of an episode.
+            in_use = key not in unread or (_is_users(home) and home != "__main__")
+            if in_use and binding.target not in (TARGET, *self._callback_targets()):
+                parts[key] = binding.value
+        plain = {f"{TARGET}.{name}": value for name, value in self._plain.items()}
+        return {key: value for key, value in plain.items() if key not in _CALLBACK_KEYS} | dict(sorted(parts.items()))
+
+    def imports(self) -> list[str]:
+        """The modules that config.gin needs."""
+        names = []
+        for key, value in self.in_force().items():
+            names += [key.rpartition(".")[0], *(leaf.name for leaf in _leaves(value) if isinstance(leaf, Reference))]
+        homes = {_home(_lookup(name)[1]) for name in names}
+        needed = {home for home in homes if _is_users(home) and home != "__main__"}
+        needed |= {"gin.tf.external_configurables"} if any(name.startswith("tf.") for name in names) else set()
+        return sorted(needed | {statement.module for statement in self._config.imports})
+
+    def text(self) -> str:
+        return sources.format_config(self.imports(), self.in_force())
+
+    def users_code(self) -> tuple[dict[str, str], list[str]]:
+        """A hash of each of the user's modules, and the folders in which they were found."""
+        hashes, folders = {}, set()
+        for name in filter(_is_users, self.imports()):
+            file = getattr(sys.modules.get(name), "__file__", None)
+            if file and not Path(file).is_relative_to(sysconfig.get_path("stdlib")):
+                path = Path(file).resolve()
+                hashes[name] = hashlib.sha256(path.read_bytes()).hexdigest()
+                folders.add(str(path.parents[name.count(".") + (path.stem == "__init__")]))
+        return hashes, sorted(folders)
+
+    def differences(self, stored: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """(stored, now) for each setting that differs from a stored run's and changes what is learned."""
+        now = self.in_force()
+        pairs = {
+            key: (stored[key] if key in stored else _default(key), now[key] if key in now else _default(key))
+            for key in filter(changes_learning, now | stored)
+        }
+        return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _default(key: str) -> Any:
+    target, _, argument = key.rpartition(".")
+    try:
+        default = _parameters(_lookup(target)[1])[argument].default
+    except (InputError, KeyError):
+        return None
+    return None if default is inspect.Parameter.empty else default
+
+
+def _for_gin(value: Any) -> Any:
+    return syntax.map_leaves(
+        lambda leaf: gin_state.parse_value(str(leaf)) if isinstance(leaf, Reference | Macro) else leaf, value
+    )
+
+
+def _import(statement: syntax.Import) -> None:
+    try:
+        importlib.import_module(statement.module)
+    except Exception as error:
+        missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(error.name or "")
+        hint = " Put it in the working directory or beside the gin file." if missing else ""
+        raise InputError(f"{statement.origin}: cannot import {statement.module} ({describe(error)}).{hint}") from error

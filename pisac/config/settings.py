@@ -1,0 +1,173 @@
+"""Every setting of `train_pisac.train_eval`: its type, range, default and meaning."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+import gin
+
+from pisac.config.schedules import parse_schedule
+from pisac.config.syntax import Reference
+from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
+
+TARGET = "train_pisac.train_eval"
+DEFAULT_FRAMES = 500_000
+
+Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
+Schedule = Annotated[str, Rule("such as 'lerp@0:1:1000'", parse_schedule)]
+Initializer = str | Function
+DistractorKind = Literal["colors", "camera", "noise", "background"]
+_ENCODER = Reference("pisac.encoders.FRNConv")
+_HEAD = Reference("pisac.encoders.MVNormalDiagParamHead")
+
+
+def _setting(group: str, default: Any, doc: str) -> Any:
+    return dataclasses.field(default=default, metadata={"group": group, "doc": doc})
+
+
+TASK, DATA, ENCODER, CEB, SAC, SPEED = "Task", "Data", "Encoder", "CEB", "SAC", "Speed"
+LENGTH, EVALUATION, OUTPUT = "Length", "Evaluation", "Output"
+
+
+# fmt: off
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The defaults are the paper's. `*_env_*` settings count agent steps, and an interval of 0 means never."""
+
+    random_seed: Seed | None = _setting(TASK, None, "Decides every random draw. None draws a seed and records it.")
+    domain_name: str = _setting(TASK, "cartpole", "A Control Suite domain, or 'gym'.")
+    task_name: str = _setting(TASK, "swingup", "A task of that domain, or a Gymnasium ID.")
+    frame_shape: tuple[Size, Size, Size] = _setting(TASK, (84, 84, 3), "Height, width and channels of one image.")
+    frame_stack: Size = _setting(TASK, 3, "Images in an observation, K.")
+    action_repeat: Size = _setting(TASK, 4, "Frames in an agent step.")
+    render_quality: Literal["full", "plain"] = _setting(
+        TASK, "full", "'plain' turns off shadows, reflections and multisampling.")
+    distractor: DistractorKind | None = _setting(TASK, None, "Changes the looks of the task, and not its physics.")
+
+    initial_collect_steps: Count = _setting(DATA, 1000, "Uniformly random agent steps before the first update.")
+    collect_every: Size = _setting(DATA, 1, "Updates after each round of collection.")
+    collect_steps_per_iteration: Size = _setting(DATA, 1, "Agent steps in a round of collection.")
+    replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
+    batch_size: Count = _setting(DATA, 256, "Rows in a batch, B.")
+    image_aug_type: Literal["random_shifting"] | None = _setting(DATA, "random_shifting", "None turns shifts off.")
+    shift_pad: Whole = _setting(DATA, 4, "The largest random shift, in pixels.")
+    n_step: Size = _setting(DATA, 1, "Rewards that the critic's target sums before it bootstraps.")
+
+    e_ctor: Function = _setting(ENCODER, _ENCODER, "Makes the forward encoder and its target.")
+    conv_feature_dim: Size = _setting(ENCODER, 50, "Size of the encoder's feature.")
+    objectives: tuple[Function | tuple[Function, Weight], ...] = _setting(
+        ENCODER, (), "Auxiliary objectives beside CEB, each `@name` or `(@name, weight)`.")
+    initial_feature_step: Whole = _setting(ENCODER, 0, "Updates of the objectives alone, before SAC starts.")
+    feature_lr: Weight = _setting(ENCODER, 3e-4, "Learning rate of the objectives.")
+    feature_lr_schedule: Schedule | None = _setting(ENCODER, None, "Multiplies `feature_lr`.")
+    feature_grad_clip: Positive | None = _setting(ENCODER, None, "Largest norm of each of their gradient tensors.")
+    init_encoder_from: str | None = _setting(ENCODER, None, "A run whose forward encoder starts all encoders here.")
+    freeze_encoder: bool = _setting(ENCODER, False, "Keeps all encoders as they start.")
+
+    learn_ceb: bool = _setting(CEB, True, "Trains with the Conditional Entropy Bottleneck.")
+    b_ctor: Function = _setting(CEB, _ENCODER, "Makes the backward encoder.")
+    e_head_ctor: Function | None = _setting(CEB, _HEAD, "Makes the forward head. With None the feature is the mean.")
+    b_head_ctor: Function | None = _setting(CEB, _HEAD, "Makes the backward head. With None the feature is the mean.")
+    ceb_feature_dim: Size = _setting(CEB, 50, "Size of z.")
+    ceb_action_condition: bool = _setting(CEB, True, "The forward head also sees the next K actions.")
+    ceb_backward_encode_rewards: bool = _setting(CEB, True, "The backward head also sees K rewards.")
+    ceb_beta: Weight = _setting(CEB, 0.01, "Weight of the residual information, β. 0 turns compression off.")
+    ceb_beta_schedule: Schedule | None = _setting(CEB, None, "Multiplies `ceb_beta`.")
+    ceb_generative_ratio: Fraction = _setting(CEB, 0.0, "Share of the decoders' error against the contrastive term.")
+    ceb_generative_items: Annotated[int, Rule("of 1 or 2", lambda value: value in (1, 2))] | None = _setting(
+        CEB, None, "1 decodes only pixels; otherwise rewards too.")
+    enc_ema_tau: Fraction | None = _setting(
+        CEB, 0.05, "How fast the backward encoder follows the forward one. With None it is learned.")
+    train_next_frame_decoder: bool = _setting(CEB, False, "Trains a probe that draws the future from z.")
+
+    use_critic_grad: bool = _setting(SAC, True, "The critic's loss trains the encoder.")
+    use_augmented_q: bool = _setting(SAC, False, "Averages targets and adds losses over two shifts, as DrQ does.")
+    actor_fc_layers: Sizes | None = _setting(SAC, (256, 256), "The actor's hidden layers.")
+    critic_obs_fc_layers: Sizes | None = _setting(SAC, None, "A critic's layers on the feature.")
+    critic_action_fc_layers: Sizes | None = _setting(SAC, None, "A critic's layers on the action.")
+    critic_joint_fc_layers: Sizes | None = _setting(SAC, (256, 256), "A critic's layers on both.")
+    actor_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of the actor's hidden layers.")
+    critic_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of a critic's hidden layers.")
+    critic_last_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of a critic's last layer.")
+    normal_proj_net: Function = _setting(
+        SAC, Reference("pisac.sac_agent.sac_normal_projection_net"), "Makes the actor's last layer.")
+    target_update_tau: Fraction = _setting(SAC, 0.005, "How fast the target critics and target encoder follow.")
+    target_update_period: Count = _setting(SAC, 1, "Updates between their soft updates.")
+    actor_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the actor.")
+    critic_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the critics.")
+    alpha_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the temperature.")
+    actor_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `actor_learning_rate`.")
+    critic_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `critic_learning_rate`.")
+    alpha_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `alpha_learning_rate`.")
+    td_errors_loss_fn: Function | None = _setting(
+        SAC, None, "Gives a loss per row from (targets, predictions). None is the squared error.")
+    gamma: Fraction = _setting(SAC, 0.99, "Discount per agent step.")
+    reward_scale_factor: float = _setting(SAC, 1.0, "Multiplies rewards in the critic's target.")
+    gradient_clipping: Positive | None = _setting(SAC, None, "Largest norm of each of SAC's gradient tensors.")
+
+    shared_encoder_pass: bool = _setting(SPEED, False, "One pass of the encoder serves the critic and the objectives.")
+    precision: Literal["float32", "bfloat16", "auto"] = _setting(
+        SPEED, "float32", "Of the convolutions in an update. 'auto' takes bfloat16 where the hardware has it.")
+    use_xla: bool | None = _setting(SPEED, None, "Compiles the update with XLA. None does so on a GPU, if it compiles.")
+    use_tf_functions: bool = _setting(SPEED, True, "False runs the update eagerly, for a debugger.")
+
+    num_frames: Count | None = _setting(LENGTH, None, "The budget in frames. With neither budget set, 500,000.")
+    num_env_steps: Count | None = _setting(LENGTH, None, "The budget in agent steps. `num_frames` wins over it.")
+    early_stop_return: float | None = _setting(LENGTH, None, "Finishes at the first evaluation that reaches this.")
+
+    num_eval_episodes: Size = _setting(EVALUATION, 10, "Episodes in an evaluation.")
+    eval_env_interval: Whole | None = _setting(EVALUATION, None, "None is every 10,000 frames.")
+    greedy_eval_policy: bool = _setting(EVALUATION, True, "Evaluates the mean action, not a sample.")
+    eval_metrics_callback: Function | None = _setting(
+        EVALUATION, None, "Called with each evaluation's results and the agent step. Never stored.")
+
+    checkpoint_env_interval: Whole | None = _setting(OUTPUT, None, "None is every 10,000 frames.")
+    snapshot_env_interval: Whole | None = _setting(OUTPUT, None, "None is every 50,000 frames.")
+    log_env_interval: Whole | None = _setting(OUTPUT, None, "Between rows of train.csv. None is every 1,000 frames.")
+    summary_interval: Whole = _setting(OUTPUT, 1000, "Updates between the losses' points in TensorBoard.")
+    image_summary_interval: Whole | None = _setting(OUTPUT, None, "In updates. None is once per evaluation.")
+    summaries_flush_secs: Positive = _setting(OUTPUT, 10.0, "Seconds between writes of TensorBoard's file.")
+    debug_summaries: bool = _setting(OUTPUT, False, "Adds histograms of the batch, z, logits and TD errors.")
+    summarize_grads_and_vars: bool = _setting(OUTPUT, False, "Adds histograms of gradients and weights.")
+    keep_episodes: bool = _setting(OUTPUT, False, "Keeps the episode files that the replay no longer needs.")
+    profile_steps: tuple[Whole, Whole] | None = _setting(OUTPUT, None, "First and last update of a profiler trace.")
+    baseline_log_fn: Function | None = _setting(
+        OUTPUT, None, "Called at the start with the run folder, domain, task and action repeat. Never stored.")
+    drivers_in_graph: bool = _setting(OUTPUT, True, "Has no effect. The authors' gin files set it.")
+# fmt: on
+
+    @property
+    def task(self) -> str:
+        return f"gym:{self.task_name}" if self.domain_name == "gym" else f"{self.domain_name}-{self.task_name}"
+
+    @property
+    def seed(self) -> int:
+        assert self.random_seed is not None, "A run draws its seed before anything is built."
+        return self.random_seed
+
+    @property
+    def agent_steps(self) -> int:
+        """The budget, rounded up to whole agent steps."""
+        if self.num_frames is None and self.num_env_steps is not None:
+            return self.num_env_steps
+        return -(-(self.num_frames or DEFAULT_FRAMES) // self.action_repeat)
+
+    @property
+    def has_objectives(self) -> bool:
+        return self.learn_ceb or bool(self.objectives)
+
+
+gin.external_configurable(Settings, name="train_eval", module="pisac.train_pisac")
+
+FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
+CALLBACKS = ("eval_metrics_callback", "baseline_log_fn")
+
+
+def changes_learning(key: str) -> bool:
+    """Whether the setting `target.argument` has any say in what a run learns."""
+    target, _, name = key.rpartition(".")
+    return target != TARGET or name not in FIELDS or FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)
+
+
+def is_train_eval(target: str) -> bool:
+    """Gin matches the end of a name."""
+    return target in ("train_eval", TARGET, f"pisac.{TARGET}")

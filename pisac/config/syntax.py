@@ -1,0 +1,193 @@
+"""Gin text as plain data. Reading imports nothing and leaves gin's own state alone."""
+
+import codecs
+import dataclasses
+import math
+import re
+import tokenize
+from pathlib import Path
+from typing import Any
+
+from gin import config_parser
+
+from pisac.errors import InputError
+
+MAX_FILE_BYTES = 1_000_000
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_PARSE_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """`@name`, or `@name()` if it is called."""
+
+    name: str
+    called: bool = False
+
+    def __str__(self) -> str:
+        return f"@{self.name}{'()' if self.called else ''}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Macro:
+    """`%name`."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"%{self.name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """`target.argument = value`. A macro's definition has no argument."""
+
+    target: str  # With its scope, if any: `scope/module.name`.
+    argument: str
+    value: Any
+    origin: str = ""  # Where it was written, for messages.
+    shipped: bool = False  # Written by pisac and not by the user, so never worth a warning.
+
+    @property
+    def key(self) -> str:
+        return f"{self.target}.{self.argument}" if self.argument else self.target
+
+
+@dataclasses.dataclass(frozen=True)
+class Import:
+    module: str
+    origin: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Include:
+    path: str
+    origin: str
+
+
+class _Delegate(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        return Reference(scoped_configurable_name, evaluate)
+
+    def macro(self, macro_name: str) -> Macro:
+        return Macro(macro_name)
+
+
+class _Parser(config_parser.ConfigParser):
+    """Gin's parser, which also takes `true`, `false` and `none` in any letter case."""
+
+    def __init__(self, text: str, bare_words: bool = False) -> None:
+        super().__init__(text, _Delegate())
+        self._bare_words = bare_words
+
+    def _maybe_parse_basic_type(self) -> tuple[bool, Any]:
+        token = self.current_token
+        if token.type != tokenize.NAME:
+            return super()._maybe_parse_basic_type()
+        if token.string.lower() not in _WORDS and not self._bare_words:
+            self._raise_syntax_error(f"Put {token.string} in quotes, or start it with @ or %.")
+        self._advance()
+        return True, _WORDS.get(token.string.lower(), token.string)
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """A file that a person saved: UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes // 10**6} MB. Is it the right file?")
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def parse(text: str, source: str) -> list[Binding | Import | Include]:
+    """The statements of a gin file. `source` names it in messages."""
+    # Indentation means something only in a `name:` block; elsewhere an uneven one would trip Python's tokenizer.
+    if not re.search(r"^[ \t]*[\w./]+[ \t]*:[ \t]*(#.*)?$", text, re.MULTILINE):
+        text = re.sub(r"(?m)^[ \t]+", "", text)
+    try:
+        parsed = list(_Parser(text + "\n"))
+    except _PARSE_ERRORS as error:
+        raise InputError(_syntax_message(error, text, source)) from None
+    statements: list[Binding | Import | Include] = []
+    for statement in parsed:
+        origin = f"{source}, line {statement.location.line_num}"
+        if isinstance(statement, config_parser.BindingStatement):
+            target = "/".join(filter(None, [statement.scope, statement.selector]))
+            statements.append(Binding(target, statement.arg_name, statement.value, origin))
+        elif isinstance(statement, config_parser.ImportStatement):
+            if statement.module.startswith("__gin__"):
+                raise InputError(f"{origin}: dynamic registration is not supported. Use @gin.configurable.")
+            statements.append(Import(statement.module, origin))
+        elif isinstance(statement, config_parser.IncludeStatement):
+            statements.append(Include(statement.filename, origin))
+    return statements
+
+
+def _syntax_message(error: Exception, text: str, source: str) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{source}, line {error.lineno}: gin syntax error at {(error.text or '').strip()!r}. {error.msg}"
+    if isinstance(error, tokenize.TokenError):
+        return f"{source}, line {len(text.splitlines())}: gin syntax error. The text ends inside a bracket or quote."
+    return f"{source}: gin syntax error ({error})."
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on a command line: gin's syntax, and anything that does not look like it is a string."""
+    text = text.strip()
+    try:
+        parser = _Parser(text, bare_words=True)
+        value = parser.parse_value()
+        if "#" not in text.split("'")[0].split('"')[0] and not parser.current_token.string.strip():
+            return value
+    except _PARSE_ERRORS:
+        pass
+    if not text or text[0] in "([{'\"@%":
+        raise InputError(f"Cannot read the value {text!r}. Close its brackets and quotes; a string may go in quotes.")
+    return text
+
+
+def split_list(text: str) -> list[str]:
+    """The items of `[a, (b, c), 'd,e']` as they were typed. The outer brackets may be left out."""
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    items, depth = [""], 0
+    for piece in re.findall(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", text, re.DOTALL):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += piece
+    return [item.strip() for item in items if item.strip()]
+
+
+def map_leaves(function: Any, value: Any) -> Any:
+    """`value` with `function` applied to everything in it that is not a list, tuple or dict."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map_leaves(function, item) for item in value)
+    if isinstance(value, dict):
+        return {map_leaves(function, key): map_leaves(function, item) for key, item in value.items()}
+    return function(value)
+
+
+def format_value(value: Any) -> str:
+    """Gin text that parses back to `value`."""
+
+    class Verbatim(str):
+        __repr__ = str.__str__
+
+    def spell(leaf: Any) -> Any:
+        if isinstance(leaf, float) and math.isinf(leaf):
+            return Verbatim("1e999" if leaf > 0 else "-1e999")
+        return Verbatim(leaf) if isinstance(leaf, Reference | Macro) else leaf
+
+    return repr(map_leaves(spell, value))

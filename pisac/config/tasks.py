@@ -1,0 +1,41 @@
+"""Task names. The table lets a mistyped one be refused without loading the simulator; a test holds it to the suite."""
+
+from pisac.errors import InputError, suggest
+
+_SUITE = {
+    "acrobot": "swingup swingup_sparse",
+    "ball_in_cup": "catch",
+    "cartpole": "balance balance_sparse swingup swingup_sparse two_poles three_poles",
+    "cheetah": "run",
+    "dog": "stand walk trot run fetch",
+    "finger": "spin turn_easy turn_hard",
+    "fish": "upright swim",
+    "hopper": "stand hop",
+    "humanoid": "stand walk run run_pure_state",
+    "humanoid_CMU": "stand walk run",
+    "lqr": "lqr_2_1 lqr_6_2",
+    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
+    "pendulum": "swingup",
+    "point_mass": "easy hard",
+    "quadruped": "walk run escape fetch",
+    "reacher": "easy hard",
+    "stacker": "stack_2 stack_4",
+    "swimmer": "swimmer6 swimmer15",
+    "walker": "stand walk run",
+}
+SUITE_TASKS = [f"{domain}-{task}" for domain, tasks in _SUITE.items() for task in tasks.split()]
+
+
+def split_task(task: str) -> tuple[str, str]:
+    """(domain_name, task_name) of `domain-task` or `gym:ID`."""
+    task = task.strip()
+    if task.lower().startswith("gym:"):
+        return "gym", task[4:]
+    domain, _, name = next((known for known in SUITE_TASKS if known.lower() == task.lower()), task).partition("-")
+    if not domain or not name:
+        raise unknown_task(task)
+    return domain, name
+
+
+def unknown_task(task: str) -> InputError:
+    return InputError(f"Unknown task '{task}'. {suggest(task, SUITE_TASKS)} `pisac list` shows them all.")

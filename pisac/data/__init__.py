@@ -1,0 +1,1 @@
+"""The replay, and the pipeline that turns it into batches."""

@@ -1,0 +1,1 @@
+"""Control tasks seen through a camera."""

@@ -1,0 +1,164 @@
+"""Control Suite tasks, and users' own dm_control tasks, from pixels."""
+
+from typing import Annotated, Any
+
+import gin
+import numpy as np
+from PIL import Image
+
+from pisac import seeds
+from pisac.config import tasks
+from pisac.config.values import Count, Function, Rule
+from pisac.envs import renderer
+from pisac.envs.distractors import Distractor
+from pisac.envs.pixels import PixelEnvironment, SimulatorFault
+from pisac.errors import InputError
+
+_SUITE_EPISODE_FRAMES = 1000
+_UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10.
+
+
+class ControlSimulator:
+    """A dm_control environment, seen through one of its cameras."""
+
+    def __init__(self, environment: Any, camera_id: int, plain: bool, supersample: int, size: tuple[int, int]) -> None:
+        from dm_control.rl import control
+
+        self._environment, self._physics_error = environment, control.PhysicsError
+        self._camera_id, self._plain, self._supersample, self._size = camera_id, plain, supersample, size
+        self._physics: Any = None
+        self._cameras: dict[tuple[int, int], Any] = {}
+        spec = environment.action_spec()
+        low, high = (np.broadcast_to(getattr(spec, name, np.inf), spec.shape) for name in ("minimum", "maximum"))
+        unbounded = np.maximum(np.abs(low), np.abs(high)) >= _UNBOUNDED
+        self.minimum, self.maximum = np.where(unbounded, -1.0, low), np.where(unbounded, 1.0, high)
+        self._adopt_physics()
+
+    def _adopt_physics(self) -> None:
+        """Sets up drawing. A Composer task may bring new physics with each episode."""
+        if self._physics is self._environment.physics:
+            return
+        self._physics, self._cameras = self._environment.physics, {}
+        visual = self._physics.model.vis
+        visual.global_.offheight = max(visual.global_.offheight, self._size[0] * self._supersample)
+        visual.global_.offwidth = max(visual.global_.offwidth, self._size[1] * self._supersample)
+        if self._plain:
+            visual.quality.offsamples = visual.quality.shadowsize = 0
+
+    def reset(self, seed: int) -> None:
+        generator = getattr(self._environment, "random_state", None) or getattr(self._environment.task, "random", None)
+        if generator is not None:
+            generator.seed(seed)
+        try:
+            self._observation = self._environment.reset().observation
+        except self._physics_error as error:
+            raise SimulatorFault(error) from error
+        self._adopt_physics()
+
+    def step(self, action: np.ndarray) -> tuple[float, float, bool]:
+        try:
+            step = self._environment.step(action)
+        except self._physics_error as error:
+            raise SimulatorFault(error) from error
+        self._observation = step.observation
+        return float(step.reward), float(step.discount), step.last()
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: np.ravel(value).astype(np.float64) for name, value in self._observation.items()}
+
+    def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
+        import mujoco
+
+        factor = self._supersample if (height, width) == self._size else 1
+        self._distractor = distractor
+        camera = self._camera(height * factor, width * factor)
+        image = camera.render(render_flag_overrides={"shadow": False, "reflection": False} if self._plain else None)
+        image = image.copy()  # The camera reuses its buffer.
+        if distractor.kind == "background":
+            ids, kinds = np.moveaxis(camera.render(segmentation=True), -1, 0)
+            planes = np.flatnonzero(self._physics.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+            behind = (ids < 0) | ((kinds == mujoco.mjtObj.mjOBJ_GEOM) & np.isin(ids, planes))
+            image[behind] = distractor.backdrop(*behind.shape)[behind]
+        return image if factor == 1 else np.asarray(Image.fromarray(image).reduce(factor))
+
+    def _camera(self, height: int, width: int) -> Any:
+        """Making a camera costs more than drawing a plain image with it, so each is kept."""
+        from dm_control import mujoco
+
+        if (height, width) not in self._cameras:
+            camera_id = self._camera_id if self._physics.model.ncam else -1  # -1 is MuJoCo's free camera.
+            self._cameras[height, width] = mujoco.Camera(
+                self._physics, height, width, camera_id, scene_callback=self._edit_scene
+            )
+        return self._cameras[height, width]
+
+    def _edit_scene(self, physics: Any, scene: Any) -> None:
+        self._distractor.edit_scene(scene, physics.model.stat.extent)
+
+    def close(self) -> None:
+        self._cameras.clear()
+        self._physics.free()
+
+
+def camera_of(domain_name: str) -> int:
+    return 2 if domain_name == "quadruped" else 0
+
+
+_FROM_TRAIN_EVAL = "domain_name task_name frame_shape frame_stack action_repeat render_quality distractor seed"
+
+
+@gin.configurable(module="pisac.dm_control_env", denylist=_FROM_TRAIN_EVAL.split())
+def load(
+    domain_name: str,
+    task_name: str,
+    frame_shape: tuple[int, int, int] = (84, 84, 3),
+    frame_stack: int = 3,
+    action_repeat: int = 4,
+    render_quality: str = "full",
+    distractor: str | None = None,
+    seed: int = 0,
+    grayscale: bool = False,
+    episode_length: Count = _SUITE_EPISODE_FRAMES,
+    supersample: Annotated[int, Rule("from 1 to 8", lambda value: 1 <= value <= 8)] = 1,
+    task_kwargs: dict | None = None,
+    environment_kwargs: dict | None = None,
+    visualize_reward: bool = False,
+    env_load_fn: Function | None = None,
+) -> PixelEnvironment:
+    """A dm_control task as a tf-agents environment. Actuators without limits get bounds of ±1.
+
+    Args:
+        grayscale: One channel per image. `frame_shape` must end in 1.
+        episode_length: The most frames in an episode.
+        supersample: Draws this many times larger and averages down, so that small images keep thin objects.
+        task_kwargs: For the task's constructor.
+        environment_kwargs: For dm_control's `Environment`.
+        visualize_reward: Colours objects by the reward.
+        env_load_fn: Called like `dm_control.suite.load`, which None stands for.
+    """
+    if frame_shape[2] != (1 if grayscale else 3):
+        raise InputError(
+            f"frame_shape={frame_shape} does not fit dm_control_env.load.grayscale={grayscale}. "
+            "Grayscale images have 1 channel, and colour images 3."
+        )
+    if "random" in (task_kwargs or {}):
+        raise InputError("task_kwargs may not hold 'random': each episode is seeded from random_seed. Set that.")
+    if env_load_fn is None and f"{domain_name}-{task_name}" not in tasks.SUITE_TASKS:
+        raise tasks.unknown_task(f"{domain_name}-{task_name}")
+    renderer.choose()
+    from dm_control import suite
+
+    task_defaults: dict[str, Any] = {"random": seeds.derive(seed, "model")}
+    if env_load_fn is None and episode_length > _SUITE_EPISODE_FRAMES:
+        task_defaults["time_limit"] = float("inf")
+    environment = (env_load_fn or suite.load)(
+        domain_name,
+        task_name,
+        task_kwargs=task_defaults | (task_kwargs or {}),
+        environment_kwargs=environment_kwargs,
+        visualize_reward=visualize_reward,
+    )
+    simulator = ControlSimulator(
+        environment, camera_of(domain_name), render_quality == "plain", supersample, frame_shape[:2]
+    )
+    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, episode_length, distractor, seed)

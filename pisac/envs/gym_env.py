@@ -1,0 +1,111 @@
+"""Gymnasium tasks from pixels."""
+
+import os
+from typing import Any
+
+import gin
+import numpy as np
+from PIL import Image
+
+from pisac.config.values import Count
+from pisac.envs.distractors import Distractor
+from pisac.envs.pixels import PixelEnvironment
+from pisac.errors import InputError, describe, suggest
+
+
+def to_rgb(image: Any) -> np.ndarray:
+    """uint8 [H, W, 3] from grey, RGB or RGBA, channels first or last, integers or floats from 0 to 1."""
+    image = np.asarray(image)
+    shape = image.shape
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
+        image = np.moveaxis(image, 0, 2)
+    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+        raise InputError(f"The environment's render() gave shape {shape}. It must give an image, such as (H, W, 3).")
+    if image.dtype != np.uint8:
+        top = 1 if image.dtype.kind == "f" else 255
+        if not (image.min() >= 0 and image.max() <= top):
+            raise InputError(f"The environment's render() gave {image.dtype} values outside 0 to {top}. Give uint8.")
+        image = np.rint(image * (255 / top)).astype(np.uint8)
+    return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else image[..., :3]
+
+
+class GymSimulator:
+    def __init__(self, environment: Any) -> None:
+        self._environment = environment
+        self.minimum = environment.action_space.low.ravel()
+        self.maximum = environment.action_space.high.ravel()
+
+    def reset(self, seed: int) -> None:
+        self._observation, _ = self._environment.reset(seed=seed)
+
+    def step(self, action: np.ndarray) -> tuple[float, float, bool]:
+        space = self._environment.action_space
+        action = action.reshape(space.shape).astype(space.dtype)
+        self._observation, reward, terminated, truncated, _ = self._environment.step(action)
+        return float(reward), 0.0 if terminated else 1.0, bool(terminated or truncated)
+
+    def state(self) -> dict[str, np.ndarray]:
+        import gymnasium
+
+        return {"observation": gymnasium.spaces.flatten(self._environment.observation_space, self._observation)}
+
+    def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
+        image = Image.fromarray(to_rgb(self._environment.render()))
+        return np.asarray(image.resize((width, height), Image.Resampling.BOX))
+
+    def close(self) -> None:
+        self._environment.close()
+
+
+@gin.configurable(module="pisac.gym_env", allowlist=["episode_length", "environment_kwargs"])
+def load(
+    environment_id: str,
+    frame_shape: tuple[int, int, int] = (84, 84, 3),
+    frame_stack: int = 3,
+    action_repeat: int = 4,
+    distractor: str | None = None,
+    seed: int = 0,
+    episode_length: Count = 1000,
+    environment_kwargs: dict | None = None,
+) -> PixelEnvironment:
+    """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
+
+    Args:
+        episode_length: The most frames in an episode. The task's own limit also holds.
+        environment_kwargs: For `gymnasium.make`.
+    """
+    for variable, value in (
+        ("SDL_VIDEODRIVER", "dummy"),
+        ("SDL_AUDIODRIVER", "dummy"),
+        ("PYGAME_HIDE_SUPPORT_PROMPT", "1"),
+    ):
+        os.environ.setdefault(variable, value)
+    import gymnasium
+
+    name = f"gym:{environment_id}"
+    if frame_shape[2] not in (1, 3):
+        raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
+    if distractor not in (None, "noise"):
+        raise InputError(f"The distractor '{distractor}' needs a dm_control scene. {name} can take 'noise'.")
+    try:
+        # Gymnasium's own checker would reject the float and channel-first images that `to_rgb` converts.
+        options = {"render_mode": "rgb_array", "disable_env_checker": True} | (environment_kwargs or {})
+        environment = gymnasium.make(environment_id, **options)
+    except gymnasium.error.UnregisteredEnv:
+        raise InputError(
+            f"Gymnasium has no task '{environment_id}'. {suggest(environment_id, gymnasium.registry)}"
+        ) from None
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
+        raise InputError(f"Cannot make {name} with render_mode='rgb_array': {describe(error)}") from error
+    space = environment.action_space
+    if not isinstance(space, gymnasium.spaces.Box) or space.dtype.kind != "f":
+        raise InputError(f"{name} has discrete or mixed actions, {space}. SAC needs a Box of floats.")
+    if not space.is_bounded():
+        raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
+    simulator = GymSimulator(environment)
+    simulator.reset(seed)
+    to_rgb(environment.render())
+    frames = min(episode_length, environment.spec.max_episode_steps or episode_length)
+    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, distractor, seed)

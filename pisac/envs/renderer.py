@@ -1,0 +1,98 @@
+"""Finds an OpenGL backend that draws. Each candidate is tried in a child process, since a bad driver can crash."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from pisac import machine
+from pisac.errors import InputError, warn
+
+INSTALL_HINT = (
+    "On Debian or Ubuntu: sudo apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri. "
+    "On Fedora: sudo dnf install mesa-libEGL mesa-dri-drivers."
+)
+_SCENE = """<mujoco><worldbody><light pos="0 0 2"/><geom type="plane" size="1 1 .1"/>
+<geom size=".2" pos="0 0 .3" rgba="1 0 0 1"/></worldbody></mujoco>"""
+
+
+class Renderer(NamedTuple):
+    backend: str
+    name: str
+    milliseconds: float  # Per 84×84 image of a small scene.
+
+    @property
+    def in_software(self) -> bool:
+        return any(word in self.name.lower() for word in ("llvmpipe", "softpipe", "swrast", "software"))
+
+
+def _candidates() -> list[dict[str, str]]:
+    """The environment variables to try, best first."""
+    loaded = getattr(sys.modules.get("dm_control._render"), "BACKEND", None)
+    wanted, platform = loaded or os.environ.get("MUJOCO_GL"), os.environ.get("PYOPENGL_PLATFORM")
+    if wanted in ("egl", "osmesa") and platform and platform != wanted:
+        raise InputError(f"MUJOCO_GL={wanted} disagrees with PYOPENGL_PLATFORM={platform}. Unset one of them.")
+    if not wanted and sys.platform == "darwin":
+        return [{}]
+    backends = [wanted] if wanted else [platform] if platform in ("egl", "osmesa") else ["egl", "osmesa"]
+    if not wanted and platform and platform not in backends:
+        raise InputError(f"PYOPENGL_PLATFORM={platform} rules out headless rendering. Unset it, or set MUJOCO_GL.")
+    candidates = [{"MUJOCO_GL": backend} for backend in backends]
+    cards = machine.gpus() if backends[0] == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ else []
+    if cards and cards[0].isdecimal():
+        # EGL ignores CUDA_VISIBLE_DEVICES.
+        candidates.insert(0, {"MUJOCO_GL": "egl", "MUJOCO_EGL_DEVICE_ID": cards[0]})
+    return candidates
+
+
+@functools.cache
+def choose() -> Renderer:
+    """Sets MUJOCO_GL, which dm_control reads when it is imported. A value that the user set is kept."""
+    failures = []
+    for variables in _candidates():
+        try:
+            child = subprocess.run(
+                [sys.executable, "-m", __name__],
+                env=os.environ | variables,
+                capture_output=True,
+                text=True,
+                timeout=120,
+            )
+            if child.returncode == 0:
+                os.environ.update(variables)
+                renderer = Renderer(**json.loads(child.stdout.splitlines()[-1]))
+                if renderer.in_software and machine.gpus():
+                    warn(f"A GPU is present, but {renderer.name} draws on the CPU. Install the driver's EGL library.")
+                return renderer
+            cause = (child.stderr.strip().splitlines() or [f"crashed with status {child.returncode}"])[-1]
+        except subprocess.TimeoutExpired:
+            cause = "it hung"
+        failures.append(f"{variables.get('MUJOCO_GL', 'default')}: {cause}")
+    unset = " Unset MUJOCO_GL to let pisac choose." if os.environ.get("MUJOCO_GL") else ""
+    raise InputError(f"No OpenGL backend works ({'; '.join(failures)}).{unset} {INSTALL_HINT}")
+
+
+def _probe() -> None:
+    from dm_control import _render, mujoco
+    from OpenGL import GL
+
+    physics = mujoco.Physics.from_xml_string(_SCENE)
+    camera = mujoco.Camera(physics, 84, 84)
+    image = camera.render()
+    if image.min() == image.max():
+        sys.exit("the driver draws blank images")
+    start = time.perf_counter()
+    for _ in range(5):
+        camera.render()
+    milliseconds = (time.perf_counter() - start) * 1000 / 5
+    with physics.contexts.gl.make_current() as context:
+        name = context.call(GL.glGetString, GL.GL_RENDERER).decode()
+    physics.free()
+    print(json.dumps(Renderer(_render.BACKEND, name, milliseconds)._asdict()))
+
+
+if __name__ == "__main__":
+    _probe()

@@ -1,0 +1,69 @@
+"""The three ways a command ends early, and how they reach the user."""
+
+import difflib
+import signal
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad input, found before anything was changed. The message names the cause and the fix."""
+
+
+class RunFailed(RuntimeError):
+    """A run stopped on a fault. Its last checkpoint is intact."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the work, after it was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(signal_number).name}")
+        self.signal_number = signal_number
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `name`."""
+    by_lower_case = {option.lower(): option for option in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """An error as one line, without the call stack that gin and TensorFlow add to messages."""
+    lines = [line.strip() for line in str(error).split("\n  In call to configurable")[0].splitlines()]
+    message = " ".join(line for line in lines if line)
+    return message if isinstance(error, InputError | RunFailed) else f"{type(error).__name__}: {message}"
+
+
+def users_line(error: BaseException) -> str:
+    """Names the innermost line of the user's own code that `error` passed through, if any."""
+    package = Path(__file__).resolve().parent
+    ours = [package, (package / "encoders").resolve(), Path(sysconfig.get_path("stdlib")).resolve()]
+    frames = traceback.extract_tb(error.__traceback__)
+    for frame in reversed(frames):
+        path = Path(frame.filename)
+        if path.is_file() and "site-packages" not in path.parts and not any(map(path.resolve().is_relative_to, ours)):
+            return f" (at {frame.filename}, line {frame.lineno})"
+    return ""
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    """Runs a command: 0 done, 1 a failed run, 2 bad input, 128 + n after signal n."""
+    try:
+        return command() or 0
+    except (InputError, RunFailed, OSError) as error:
+        print(f"error: {describe(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        print(f"Saved and {stop}. The same command continues.", file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,1 @@
+"""Statistics, figures and tables from folders of runs. Nothing here imports TensorFlow."""

@@ -1,0 +1,89 @@
+"""Episode files: the replay on disk, and the data that `pisac pretrain` reads."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pisac.errors import InputError
+from pisac.storage import run_dir
+
+
+class Episode(NamedTuple):
+    """T agent steps. Action t leads from image t to image t + 1, and is followed by reward t and discount t."""
+
+    images: np.ndarray  # uint8 [T + 1, H, W, C]
+    actions: np.ndarray  # float32 [T, A]
+    rewards: np.ndarray  # float32 [T]
+    discounts: np.ndarray  # float32 [T]
+
+    @property
+    def steps(self) -> int:
+        return len(self.actions)
+
+
+def read(path: Path) -> Episode:
+    """Reads a file that a run or a user wrote, and refuses a broken one by name and field."""
+    arrays = run_dir.read_arrays(path)
+
+    def refuse(field: str, rule: str) -> InputError:
+        found = f"it is {arrays[field].dtype} {list(arrays[field].shape)}" if field in arrays else "it is missing"
+        return InputError(f"{path}: the field '{field}' must be {rule}; {found}.")
+
+    images = arrays.get("images")
+    if (
+        images is None
+        or images.dtype != np.uint8
+        or images.ndim != 4
+        or len(images) < 2
+        or images.shape[3] not in (1, 3)
+    ):
+        raise refuse("images", "uint8 [T + 1, H, W, C], with T at least 1 and C 1 or 3")
+    steps = len(images) - 1
+    for field, rank in (("actions", 2), ("rewards", 1), ("discounts", 1)):
+        values = arrays.get(field, np.array(""))
+        shaped = values.dtype.kind in "fiub" and values.ndim == rank and len(values) == steps and values.size
+        if not shaped or not (np.abs(values.astype(np.float64)) <= np.finfo(np.float32).max).all():
+            raise refuse(field, f"finite numbers of shape [{steps}{', A' * (rank - 1)}], one step fewer than 'images'")
+    if arrays["discounts"].min() < 0 or arrays["discounts"].max() > 1:
+        raise refuse("discounts", "from 0 to 1")
+    return Episode(images, *(arrays[field].astype(np.float32) for field in Episode._fields[1:]))
+
+
+class EpisodeStore:
+    """A run's finished episodes, each named by the agent steps that it spans: `first-end.npz`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def write(self, first_step: int, episode: Episode) -> None:
+        path = self._folder / f"{first_step:09d}-{first_step + episode.steps:09d}.npz"
+        run_dir.write_arrays(path, episode._asdict(), compressed=True)
+
+    def between(self, first_step: int, end_step: int) -> Iterator[tuple[int, Episode]]:
+        """(first step, episode) for the episodes that cover these steps without a gap."""
+        spans = {span: path for span, path in self._spans().items() if first_step < span[1] <= end_step}
+        reached = first_step
+        for (start, end), path in spans.items():
+            if start > reached:
+                raise self._missing(reached, start)
+            episode = read(path)
+            if episode.steps != end - start:
+                raise run_dir.Damaged(f"{path} is damaged: it holds {episode.steps} steps, against its name.")
+            reached = end
+            yield start, episode
+        if reached < end_step:
+            raise self._missing(reached, end_step)
+
+    def delete_outside(self, first_step: int, end_step: float) -> None:
+        for (_, end), path in self._spans().items():
+            if not first_step < end <= end_step:
+                path.unlink()
+
+    def _spans(self) -> dict[tuple[int, ...], Path]:
+        return {span: path for span, path in run_dir.numbered(self._folder, "*.npz").items() if len(span) == 2}
+
+    def _missing(self, first: int, end: int) -> InputError:
+        name = self._folder / f"{first:09d}-{end:09d}.npz"
+        return run_dir.Damaged(f"The episodes of agent steps {first} to {end} are missing ({name}).")

@@ -1,0 +1,1 @@
+"""Many runs from one command. The process that directs them never imports TensorFlow."""

@@ -1,0 +1,71 @@
+"""Plays evaluation episodes side by side, so that the policy runs on a batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pisac import seeds
+from pisac.agent.policy import PixelPolicy
+from pisac.envs.pixels import PixelEnvironment
+
+
+class Evaluation(NamedTuple):
+    returns: list[float]
+    lengths: list[int]  # In agent steps.
+    video: list[np.ndarray]  # Of the first episode.
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "AverageReturn": float(np.mean(self.returns)),
+            "ReturnStddev": float(np.std(self.returns)),
+            "AverageEpisodeLength": float(np.mean(self.lengths)),
+        }
+
+
+class Evaluator:
+    """An episode depends on the weights, the seed, the frame count and its number, and on nothing before it."""
+
+    SIDE_BY_SIDE = 10  # Each environment holds an OpenGL context.
+
+    def __init__(self, make_environment: Callable[[], PixelEnvironment], policy: PixelPolicy, greedy: bool) -> None:
+        self._make_environment, self._policy, self._greedy = make_environment, policy, greedy
+        self._environments: list[PixelEnvironment] = []
+
+    def run(
+        self,
+        seed: int,
+        frames: int,
+        episodes: int,
+        pause: Callable[[], None] = lambda: None,
+        film: Callable[[PixelEnvironment], np.ndarray] = lambda environment: environment.image,
+    ) -> Evaluation:
+        while len(self._environments) < min(episodes, self.SIDE_BY_SIDE):
+            pause()
+            self._environments.append(self._make_environment())
+        result = Evaluation([0.0] * episodes, [0] * episodes, [])
+        for first in range(0, episodes, self.SIDE_BY_SIDE):
+            group = dict(zip(range(first, episodes), self._environments))
+            generators, steps = {}, {}
+            for episode, environment in group.items():
+                pause()
+                environment.seed(seeds.derive(seed, "evaluation episode", frames, episode))
+                steps[episode] = environment.reset()
+                generators[episode] = seeds.generator(seed, "evaluation noise", frames, episode)
+            while playing := [episode for episode, step in steps.items() if not step.is_last()]:
+                pause()
+                if 0 in playing:
+                    result.video.append(film(group[0]))
+                noise = np.stack([g.standard_normal(self._policy.action_spec.shape) for g in generators.values()])
+                # Finished episodes stay in the batch, whose size would otherwise change the rounding.
+                observations = np.stack([step.observation for step in steps.values()])
+                actions = self._policy.act(observations, noise * (not self._greedy))
+                for episode in playing:
+                    steps[episode] = group[episode].step(actions[episode - first])
+                    result.returns[episode] += float(steps[episode].reward)
+                    result.lengths[episode] += 1
+        return result
+
+    def close(self) -> None:
+        while self._environments:
+            self._environments.pop().close()

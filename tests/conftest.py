@@ -1,0 +1,19 @@
+import os
+import tempfile
+
+from hypothesis import settings
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/pisac-hypothesis")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("quick")
+
+
+def pytest_sessionstart():
+    """Tests compare runs made here with runs of child processes, so TensorFlow gets the command's set-up."""
+    from pisac import machine, train_pisac  # noqa: F401  (registers the gin names)
+    from pisac.envs import renderer
+    from pisac.training import runtime
+
+    runtime.start(machine.threads())
+    renderer.choose()

@@ -1,0 +1,94 @@
+"""Small models, batches and commands that many tests use."""
+
+import contextlib
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from pisac.config import registry, sources
+from pisac.training import build
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+FIXTURES = REPOSITORY / "tests" / "fixtures"
+TIMINGS = ("seconds", "frames_per_second")
+TINY = """
+random_seed=0
+frame_shape=(16, 16, 3)
+batch_size=8
+conv_feature_dim=6
+ceb_feature_dim=5
+actor_fc_layers=(12, 12)
+critic_joint_fc_layers=(12, 12)
+encoders.FRNConv.filters=(4, 4)
+encoders.FRNConv.strides=(2, 1)
+encoders.FRNConv.kernels=(3, 3)
+encoders.MVNormalDiagParamHead.fc_layers=(12, 12)
+utils.SimpleDeconv.filters=(4, 4, 4, 9)
+"""
+
+
+@contextlib.contextmanager
+def tiny_config(*assignments):
+    with registry.activate(sources.from_command(None, [], [*TINY.strip().splitlines(), *assignments])) as active:
+        yield active
+
+
+def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0)):
+    with tiny_config(*assignments) as active:
+        return build.model(active.settings, minimum, maximum)
+
+
+def random_batch(model, seed=0, whole=None):
+    generator = np.random.default_rng(seed)
+
+    def draw(spec):
+        if spec.dtype == tf.uint8:
+            return generator.integers(0, 256, spec.shape, np.uint8)
+        return generator.random(spec.shape, np.float32)
+
+    batch = tf.nest.map_structure(draw, model.learner.options.batch_spec)
+    return batch._replace(whole=np.ones(len(batch.whole), bool) if whole is None else np.array(whole, bool))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "pisac", *map(str, arguments)]
+
+
+def run_command(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def rows(path):
+    """A log's rows without the columns that hold timings."""
+    with path.open(newline="") as file:
+        return [{key: value for key, value in row.items() if key not in TIMINGS} for row in csv.DictReader(file)]
+
+
+def board_points(run):
+    """Every (tag, step) in a run's event files, in order."""
+    return [
+        (value.tag, event.step)
+        for path in sorted(run.glob("events.out.tfevents.*"))
+        for event in LegacyEventFileLoader(str(path)).Load()
+        for value in event.summary.value
+    ]
+
+
+def outputs(run):
+    """What must not depend on how often a run was stopped."""
+    return {
+        "eval": rows(run / "eval.csv"),
+        "train": rows(run / "train.csv"),
+        "board": sorted(point for point in board_points(run) if "_vs_Seconds" not in point[0]),
+        "media": {path.name: path.read_bytes() for folder in ("images", "videos") for path in (run / folder).iterdir()},
+        "snapshots": sorted(path.name for path in (run / "snapshots").iterdir()),
+    }
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
