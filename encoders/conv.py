@@ -13,8 +13,8 @@ from pisac.config.values import Sizes
 from pisac.encoders.frn import normalize_and_rectify
 from pisac.errors import InputError
 
-# One layer's output for a chunk of images. A few of those should fit a core's own cache.
-_CHUNK_BYTES = 900_000
+# One layer's float32 output for a chunk of images: small enough to stay in the cache from one op to the next.
+_CHUNK_BYTES = 2_000_000
 _MODE = contextvars.ContextVar("convolution_mode", default=(tf.float32, False))
 
 
@@ -98,18 +98,25 @@ class FRNConv(network.Network):
             for conv, (kernel, bias, gamma, shift, tau) in zip(self.convs, layers):
                 x = tf.nn.bias_add(tf.nn.conv2d(x, kernel, conv.stride, self._padding), bias)
                 x = normalize_and_rectify(x, gamma, shift)
-                if conv is self.convs[-1]:
-                    x = tf.nn.bias_add(tf.cast(x, tf.float32), tau)
-                elif self._padding == "SAME":
+                if self._padding == "SAME" and conv is not self.convs[-1]:
                     x = tf.nn.bias_add(x, tf.cast(tau, dtype))
-            return x
+            return tf.reshape(tf.cast(x, tf.float32), [-1, self.activation_sizes[-1]]) + last_tau
 
-        rows = self._chunk_rows(images.shape[0]) if chunked and images.shape[0] else images.shape[0]
-        if rows == images.shape[0]:
+        last = self.convs[-1]
+        last_tau = tf.tile(last.tau, [self.activation_sizes[-1] // last.tau.shape[0]])
+        batch = images.shape[0]
+        rows = self._chunk_rows(batch) if chunked and batch else batch
+        if rows == batch:
             maps = convolve(images)
         else:
-            chunks = tf.reshape(images, [-1, rows, *images.shape[1:]])
-            maps = tf.map_fn(convolve, chunks, fn_output_signature=tf.float32, parallel_iterations=16)
+            # Gathering whole rows of bytes is a plain copy; mapping over uint8 images themselves is ten times slower.
+            chunks = tf.reshape(images, [batch // rows, -1])
+            maps = tf.map_fn(
+                lambda index: convolve(tf.reshape(tf.gather(chunks, index), [rows, *images.shape[1:]])),
+                tf.range(batch // rows),
+                fn_output_signature=tf.float32,
+                parallel_iterations=tf.config.threading.get_inter_op_parallelism_threads() or None,
+            )
         features = self.norm(self.dense(tf.reshape(maps, [-1, self.activation_sizes[-1]])))
         return tf.tanh(features) if self._tanh else features, network_state
 

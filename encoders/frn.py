@@ -12,30 +12,36 @@ EPSILON = 1e-6
 
 
 def _sum_over_pixels(x: tf.Tensor) -> tf.Tensor:
-    """[N, H, W, C] -> float32 [N, 1, 1, C]."""
-    return tf.reduce_sum(tf.cast(x, tf.float32), axis=[1, 2], keepdims=True)
+    """[N, H, W, C] -> [N, 1, 1, C]."""
+    return tf.reduce_sum(x, axis=[1, 2], keepdims=True)
 
 
-def _times_per_channel(x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    """x [N, H, W, C] times factor [N, 1, 1, C]. Broadcasting whole rows is faster on a CPU than single pixels."""
-    return x * tf.tile(tf.cast(factor, x.dtype), [1, 1, x.shape[2], 1])
+def _as_line(per_channel: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """[N, 1, 1, C] -> [N, 1, W, C]. A CPU broadcasts whole lines of pixels much faster than single pixels."""
+    return tf.tile(per_channel, [1, 1, x.shape[2], 1])
 
 
 @tf.custom_gradient
-def normalize_and_rectify(x: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """relu(γ·x/ν + shift) for x [N, H, W, C] of any float type, and float32 γ and shift [C].
+def normalize_and_rectify(inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """relu(γ·x/ν + shift) for x [N, H, W, C], and γ and shift [C]. It computes in float32, and returns x's type.
 
     The gradient is written out because autodiff's takes twice the passes over x, and those are what FRN costs.
     """
-    pixels = x.shape[1] * x.shape[2]
-    inverse_norm = tf.math.rsqrt(_sum_over_pixels(x * x) / pixels + EPSILON)
+    _, height, width, channels = inputs.shape
+    x = tf.cast(inputs, tf.float32)
+    inverse_norm = tf.math.rsqrt(_sum_over_pixels(tf.square(x)) / (height * width) + EPSILON)
     scale = gamma * inverse_norm
-    y = tf.nn.relu(tf.nn.bias_add(_times_per_channel(x, scale), tf.cast(shift, x.dtype)))
+    lines = tf.reshape(x * _as_line(scale, x), [-1, width * channels])
+    y = tf.reshape(tf.nn.relu(tf.nn.bias_add(lines, tf.tile(shift, [width]))), [-1, height, width, channels])
+    outputs = tf.cast(y, inputs.dtype)
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        passed = tf.raw_ops.ReluGrad(gradients=upstream, features=y)
-        of_gamma = _sum_over_pixels(passed * x) * inverse_norm
-        of_x = _times_per_channel(passed, scale) - _times_per_channel(x, of_gamma * scale * inverse_norm / pixels)
-        return of_x, tf.reduce_sum(of_gamma, axis=[0, 1, 2]), tf.reduce_sum(_sum_over_pixels(passed), axis=[0, 1, 2])
+        # Casting again is cheaper than keeping float32 copies from the forward pass.
+        x, y = tf.cast(inputs, tf.float32), tf.cast(outputs, tf.float32)
+        passed = tf.raw_ops.ReluGrad(gradients=tf.cast(upstream, tf.float32), features=y)
+        of_gamma, of_shift = _sum_over_pixels(passed * x) * inverse_norm, _sum_over_pixels(passed)
+        through_norm = of_gamma * scale * inverse_norm / (height * width)
+        of_x = passed * _as_line(scale, x) - x * _as_line(through_norm, x)
+        return tf.cast(of_x, inputs.dtype), tf.reduce_sum(of_gamma, [0, 1, 2]), tf.reduce_sum(of_shift, [0, 1, 2])
 
-    return y, gradient
+    return outputs, gradient

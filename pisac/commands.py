@@ -37,7 +37,7 @@ def train(arguments: Namespace) -> None:
     train_in(arguments.root_dir or _default_folder(task, arguments), config)
 
 
-def train_in(root_dir: Path, config: sources.Config, labels: dict[str, Any] | None = None) -> None:
+def train_in(root_dir: str | Path, config: sources.Config, labels: dict[str, Any] | None = None) -> None:
     from pisac.storage.run_dir import RunDir
 
     folder = RunDir(root_dir)
@@ -129,9 +129,8 @@ def bench(arguments: Namespace) -> None:
 def list_names(arguments: Namespace) -> None:
     """List tasks, presets and sweeps, or the settings."""
     if arguments.what in (None, "tasks"):
-        tuned = {path.stem for path in sources.PRESETS.glob("tasks/*.gin")}
         print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task):")
-        names = " ".join(task + "*" * (task in tuned) for task in tasks.SUITE_TASKS)
+        names = " ".join(task + "*" * bool(sources.task_file(task)) for task in tasks.SUITE_TASKS)
         print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
     for what, files in (("presets", sources.presets()), ("sweeps", sources.sweeps())):
         if arguments.what in (None, what):

@@ -1,11 +1,12 @@
 """The three ways a command ends early, and how they reach the user."""
 
+import contextlib
 import difflib
 import signal
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 
@@ -49,6 +50,17 @@ def users_line(error: BaseException) -> str:
         if path.is_file() and "site-packages" not in path.parts and not any(map(path.resolve().is_relative_to, ours)):
             return f" (at {frame.filename}, line {frame.lineno})"
     return ""
+
+
+@contextlib.contextmanager
+def as_bad_input() -> Iterator[None]:
+    """For building parts: before a run starts, an error can only come from the settings or the user's own code."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(describe(error)) from error.__cause__
+    except Exception as error:
+        raise InputError(f"These settings cannot be built: {describe(error)}{users_line(error)}") from error
 
 
 def warn(message: str) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from pisac.agent.graph import Report, UpdateGraph
 from pisac.agent.optimizer import Adam
 from pisac.data.dataset import Batch
 from pisac.encoders.conv import convolution_mode
-from pisac.objectives.interface import Objective, Output
+from pisac.objectives.interface import Noise, Objective, Output
 from pisac.sac_agent import SacAgent
 
 _RATE_TAGS = {"critic": "Critic", "actor": "Actor", "alpha": "Alpha", "objectives": "CEB"}
@@ -35,7 +35,7 @@ class UpdateOptions:
     report_gradients: bool
 
 
-def seeded_noise(seed: int, step: tf.Variable) -> Callable[[str, Sequence[int]], tf.Tensor]:
+def seeded_noise(seed: int, step: tf.Variable) -> Noise:
     def noise(name: str, shape: Sequence[int]) -> tf.Tensor:
         return tf.random.stateless_normal(
             shape, tf.stack([tf.constant(seeds.derive(seed, "noise", name), tf.int64), step])
@@ -92,7 +92,7 @@ class Learner(tf.Module):
             self._update_targets()  # 4.
         if auxiliary:
             with tf.GradientTape() as tape:
-                loss, outputs = self._objectives_loss(self._encode(batch.views["x0"], report), batch)
+                loss, outputs = self.objectives_loss(self._encode(batch.views["x0"], report), batch, self.noise)
             self._descend(tape, loss, ["objectives"], report)  # 5. CEB, on the encoder as 1 left it.
         return outputs  # 6. The backward encoder follows in `after_update`.
 
@@ -104,7 +104,7 @@ class Learner(tf.Module):
             features = self._encode(batch.views["x0"], report)
             loss = self._critic_loss(features, target, batch, report) if sac else tf.constant(0.0)
             if auxiliary:
-                objectives_loss, outputs = self._objectives_loss(features, batch)
+                objectives_loss, outputs = self.objectives_loss(features, batch, self.noise)
                 loss += objectives_loss
         if sac or auxiliary:
             self._descend(tape, loss, ["encoder", *["critic"] * sac, *["objectives"] * auxiliary], report)
@@ -157,8 +157,8 @@ class Learner(tf.Module):
         variables.soft_update(self.agent.critics, self.agent.target_critics, tau)
         variables.soft_update(self.forward_encoder, self.target_encoder, tau)
 
-    def _objectives_loss(self, features: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, dict[str, Output]]:
-        outputs = {name: objective.loss(features, batch, self.noise) for name, objective in self.objectives.items()}
+    def objectives_loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> tuple[tf.Tensor, dict[str, Output]]:
+        outputs = {name: objective.loss(features, batch, noise) for name, objective in self.objectives.items()}
         return sum(self._weights[name] * output.loss for name, output in outputs.items()), outputs
 
     def _descend(self, tape: tf.GradientTape, loss: tf.Tensor, optimizers: list[str], report: Report) -> None:

@@ -7,6 +7,7 @@ import gin
 
 from pisac.config.schedules import parse_schedule
 from pisac.config.syntax import Reference
+from pisac.config.tasks import join_task
 from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
 
 TARGET = "train_pisac.train_eval"
@@ -137,7 +138,7 @@ class Settings:
 
     @property
     def task(self) -> str:
-        return f"gym:{self.task_name}" if self.domain_name == "gym" else f"{self.domain_name}-{self.task_name}"
+        return join_task(self.domain_name, self.task_name)
 
     @property
     def seed(self) -> int:

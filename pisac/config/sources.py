@@ -69,6 +69,11 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(PRESETS.glob("*.gin"))}
 
 
+def task_file(task: str) -> Path | None:
+    """The paper's settings for a task, if it has any."""
+    return next((path for path in PRESETS.glob("tasks/*.gin") if path.stem == task), None)
+
+
 def sweeps() -> dict[str, Path]:
     return {path.stem: path for path in sorted(PRESETS.glob("sweeps/*.toml"))}
 
@@ -181,8 +186,8 @@ def _for_task(task: str, config: Config) -> Config:
             raise InputError(
                 f"{binding.origin} sets {setting} to {binding.value!r}, but the task is {task}. Make them agree."
             )
-    task_file = PRESETS / "tasks" / f"{domain}-{name}.gin"
-    defaults = read_file(task_file) if f"{domain}-{name}" in tasks.SUITE_TASKS and task_file.is_file() else Config()
+    file = task_file(f"{domain}-{name}")
+    defaults = read_file(file) if file else Config()
     return plain("the task", domain_name=domain, task_name=name) + defaults + config
 
 

@@ -37,5 +37,9 @@ def split_task(task: str) -> tuple[str, str]:
     return domain, name
 
 
+def join_task(domain_name: str, task_name: str) -> str:
+    return f"gym:{task_name}" if domain_name == "gym" else f"{domain_name}-{task_name}"
+
+
 def unknown_task(task: str) -> InputError:
     return InputError(f"Unknown task '{task}'. {suggest(task, SUITE_TASKS)} `pisac list` shows them all.")

@@ -16,8 +16,8 @@ def stack(images: np.ndarray) -> np.ndarray:
 def shift(images: np.ndarray, offsets: np.ndarray, pad: int) -> np.ndarray:
     """Pads [B, H, W, C] symmetrically and crops it back, each row at its (down, right) offset [B, 2] in 0…2·pad."""
     batch, height, width, channels = images.shape
-    padded = np.pad(images, [(0, 0), (pad, pad), (pad, pad), (0, 0)], mode="symmetric")
-    lines = padded.reshape(batch, height + 2 * pad, -1)
+    pixels = np.ascontiguousarray(images).view(f"V{channels}")[..., 0]  # Padding copies whole pixels faster.
+    lines = np.pad(pixels, [(0, 0), (pad, pad), (pad, pad)], mode="symmetric").view(np.uint8)
     crops = np.lib.stride_tricks.sliding_window_view(lines, (height, width * channels), axis=(1, 2))
     return crops[np.arange(batch), offsets[:, 0], offsets[:, 1] * channels].reshape(images.shape)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from pisac.data.replay import Replay
 # Batch k sees only the steps that were collected before update k - LAG, so prefetching cannot race with collection.
 LAG = 32
 PREFETCH = 2
+_HEAD_START_SECONDS = 0.001
 # The views from which the critic bootstraps. Their offset is n_step, or less where the episode ends sooner.
 BOOTSTRAP_VIEWS = ("x1", "x1_again")
 
@@ -117,13 +119,18 @@ class Sampler:
 def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
     """Gives a function that returns batch `first`, `first + 1`, …, prepared in the background from its first call."""
     spec = sampler.row.spec(sampler.batch_size, sampler.replay.image_shape, sampler.replay.action_dim)
-    flat = tf.nest.flatten(spec)
+    flat, views = tf.nest.flatten(spec), sorted(spec.views)
     # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
     held = [sampler]
 
-    def read(number: tf.Tensor) -> Batch:
-        arrays = tf.numpy_function(lambda k: tf.nest.flatten(held[0].batch(int(k))), [number], [s.dtype for s in flat])
-        return tf.nest.pack_sequence_as(spec, [tf.ensure_shape(array, s.shape) for array, s in zip(arrays, flat)])
+    def prepare(number: np.ndarray) -> list[np.ndarray]:
+        # Taking a batch is what starts the next one. Without this pause the two threads would fight over Python's
+        # lock while the loop is still on its way into the update.
+        time.sleep(_HEAD_START_SECONDS)
+        return tf.nest.flatten(held[0].batch(int(number)))
+
+    def read(number: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return tuple(tf.numpy_function(prepare, [number], [tensor.dtype for tensor in flat]))
 
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -137,7 +144,8 @@ def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
     def next_batch() -> Batch:
         if not iterators:
             iterators.append(iter(dataset))
-        return next(iterators[0])
+        tensors = next(iterators[0])
+        return Batch(dict(zip(views, tensors)), *tensors[len(views) :])
 
     try:
         yield next_batch

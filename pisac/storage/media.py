@@ -1,6 +1,5 @@
 """PNG and GIF files."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,16 +19,10 @@ def _picture(image: np.ndarray) -> Image.Image:
     return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
 
 
-def png(image: np.ndarray) -> bytes:
-    """uint8 [H, W, 1 or 3], encoded."""
-    file = io.BytesIO()
-    _picture(image).save(file, "PNG")
-    return file.getvalue()
-
-
 def write_png(path: Path, image: np.ndarray) -> None:
+    """`image` is uint8 [H, W, 1 or 3]."""
     with run_dir.atomic(path) as file:
-        file.write(png(image))
+        _picture(image).save(file, "PNG")
 
 
 def write_gif(path: Path, images: Sequence[np.ndarray]) -> None:

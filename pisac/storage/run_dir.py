@@ -5,6 +5,7 @@ import fcntl
 import io
 import json
 import os
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from pisac import machine
 from pisac.errors import InputError
 
 FORMAT_VERSION = 1
@@ -45,9 +47,13 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     os.close(folder)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     with atomic(path) as file:
-        file.write(text.encode())
+        file.write(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray], compressed: bool = False) -> None:
@@ -59,6 +65,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """All arrays of an .npz file, checked against its checksums."""
     try:
         with zipfile.ZipFile(path) as archive:
+            if (size := sum(entry.file_size for entry in archive.infolist())) > machine.memory_bytes() / 2:
+                raise MemoryError(f"it unpacks to {size / 1e9:,.1f} GB, over half of this machine's memory")
             return {
                 name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
                 for name in archive.namelist()
@@ -79,10 +87,6 @@ def numbered(folder: Path, pattern: str) -> dict[tuple[int, ...], Path]:
     """The files named like `12.npz` or `12-34.npz`, in order, by their numbers."""
     files = {tuple(path.stem.split("-")): path for path in folder.glob(pattern)}
     return dict(sorted((tuple(map(int, key)), path) for key, path in files.items() if all(map(str.isdecimal, key))))
-
-
-class Locked(InputError):
-    """Another process is training in the folder."""
 
 
 class RunDir:
@@ -139,12 +143,13 @@ class RunDir:
         except OSError as error:
             raise InputError(f"Cannot write in {self.root}: {error.strerror}.") from None
         with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Locked(
-                    f"Another process is training in {self.root}. Stop it, or choose another folder."
-                ) from None
+            for _ in range(5):  # `is_locked` holds the lock for an instant.
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.05)
+            else:
+                raise InputError(f"Another process is training in {self.root}. Stop it, or choose another folder.")
             yield
 
     def is_locked(self) -> bool:

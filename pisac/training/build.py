@@ -85,9 +85,17 @@ def sampler(s: Settings, row: dataset.RowFormat, action_dim: int, capacity: int,
 
 
 def model(
-    s: Settings, action_minimum: Any, action_maximum: Any, steps_in_memory: int = 0, precision: str | None = None
+    s: Settings,
+    action_minimum: Any,
+    action_maximum: Any,
+    steps_in_memory: int | None = None,
+    precision: str | None = None,
 ) -> Model:
-    """All networks and optimisers, as the seed starts them. `precision` is what 'auto' chose earlier in the run."""
+    """All networks and optimisers, as the seed starts them.
+
+    `steps_in_memory` is the replay's size, if the model is to be trained and so must fit beside one. `precision` is
+    what 'auto' chose earlier in the run.
+    """
     checks.check_networks(s)
     action_spec = tensor_spec.BoundedTensorSpec(
         (len(action_minimum),), tf.float32, action_minimum, action_maximum, "action"
@@ -159,17 +167,17 @@ def _seeded(seed: int, part: str) -> Iterator[None]:
 class _Encoders:
     """Makes the forward encoder at once, and others on request."""
 
-    def __init__(self, settings: Settings, spec: tf.TensorSpec, steps_in_memory: int) -> None:
+    def __init__(self, settings: Settings, spec: tf.TensorSpec, steps_in_memory: int | None) -> None:
         self._settings, self._spec, self._steps_in_memory = settings, spec, steps_in_memory
         self.made: list[Any] = []
-        self.memory = memory.estimate(settings, steps_in_memory)
+        self.memory = memory.estimate(settings, steps_in_memory or 0)
         self.make(learned=True)
 
     def make(self, ctor: Callable | None = None, learned: bool = False) -> Any:
         s, name = self._settings, f"encoder{len(self.made)}"
         with _seeded(s.seed, name), variables.untrainable(s.freeze_encoder or not learned):
             encoder = (ctor or s.e_ctor)(self._spec, output_dim=s.conv_feature_dim, name=name)
-            if not self.made and isinstance(encoder, FRNConv):
+            if self._steps_in_memory is not None and not self.made and isinstance(encoder, FRNConv):
                 sizes = encoder.activation_sizes
                 self.memory = memory.estimate(s, self._steps_in_memory, sum(sizes), sizes[-1] * s.conv_feature_dim)
                 memory.check(self.memory)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from pisac.config import checks, registry, sources
 from pisac.config.settings import Settings
 from pisac.config.sources import Config
 from pisac.config.syntax import format_value
-from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line, warn
+from pisac.errors import InputError, Interrupted, RunFailed, as_bad_input, describe, users_line, warn
 from pisac.storage import checkpoints, run_dir
 from pisac.storage.run_dir import RunDir
 from pisac.training import build, provenance, runtime
@@ -41,33 +41,24 @@ def prepare(
     with registry.activate(config) as active:
         job = make_job(active.settings, folder)
         with job.resources:
-            with _as_bad_input():
+            with as_bad_input():
                 job.assemble(stored["precision"] if stored else None)
                 if trace:
                     build.trace(active.settings, job.model.learner, sac=job.kind == "train")
             if stored and (folder.config.exists() or _has_begun(folder)):
-                _check_same_run(folder, stored, job, active)
+                check_same_run(folder, job, active)
             yield job, active
 
 
-@contextlib.contextmanager
-def _as_bad_input() -> Iterator[None]:
-    """Before the run starts, an error can only come from the settings or from the user's own parts."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(describe(error)) from error.__cause__
-    except Exception as error:
-        raise InputError(f"These settings cannot be built: {describe(error)}{users_line(error)}") from error
-
-
-def _check_same_run(folder: RunDir, stored: Record, job: Job, active: registry.ActiveConfig) -> None:
+def check_same_run(folder: RunDir, job: Job, active: registry.ActiveConfig, ignore: Sequence[str] = ()) -> None:
+    """Refuses a job that would not learn what the run in `folder` learns."""
+    stored = folder.read_record()
     if stored["kind"] != job.kind:
         raise InputError(f"{folder.root} was made by `pisac {stored['kind']}`. Choose a new folder.")
     differences = [
         f"{sources.short_key(key)} was {format_value(old)} and is now {format_value(new)}"
         for key, (old, new) in active.differences(sources.read_stored(folder.config)).items()
-        if sources.short_key(key) not in job.length_settings
+        if sources.short_key(key) not in (*job.length_settings, *ignore)
     ]
     if stored.get("episodes_hash") != job.facts().get("episodes_hash"):
         differences.append("the episode files have changed")
@@ -123,7 +114,7 @@ def run(
         if not stored:
             stack.enter_context(folder.lock())
             if folder.record.exists():
-                raise run_dir.Locked(f"Another process has just made a run in {folder.root}. Choose another folder.")
+                raise InputError(f"Another process has just made a run in {folder.root}. Choose another folder.")
         with _recording_the_end(folder, record):
             folder.write_record(record)
             folder.reserve_space()

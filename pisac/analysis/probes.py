@@ -1,0 +1,125 @@
+"""Measurements of a frozen encoder, on episodes that it has not trained on."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from scipy import ndimage
+
+from pisac import seeds
+from pisac.agent import losses
+from pisac.agent.policy import PixelPolicy
+from pisac.data import augment
+from pisac.data.dataset import Batch
+from pisac.data.replay import Replay
+from pisac.envs.pixels import PixelEnvironment
+from pisac.objectives import CEB
+
+_LEAST_EPISODES, _LEAST_STEPS, _MOST_EPISODES, _MOST_EPISODE_STEPS = 12, 1500, 96, 250
+_RIDGE = 1e-3
+_CHUNK = 64
+_SALIENCY_CELLS = 16
+
+Encode = Callable[[np.ndarray], np.ndarray]
+
+
+class Rollouts(NamedTuple):
+    """N agent steps. Row t of each array belongs to the observation that step t led to."""
+
+    replay: Replay
+    frame_stack: int
+    targets: dict[str, np.ndarray]  # [N, ·]: the simulator's state by name, and the reward.
+    held_out: np.ndarray  # bool [N]: whole episodes.
+
+    def observations(self, steps: np.ndarray) -> np.ndarray:
+        return augment.stack(self.replay.images(steps, 1, self.frame_stack))
+
+
+def roll_out(environment: PixelEnvironment, policy: PixelPolicy, seed: int, frame_stack: int) -> Rollouts:
+    """Episodes of the policy and of random actions in turn. A good policy alone would visit few states."""
+    spec = environment.action_spec()
+    length = min(environment.episode_steps, _MOST_EPISODE_STEPS)
+    episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
+    replay = Replay(episodes * length + 1, environment.frame_shape, spec.shape[0])
+    states, held_out = [], []
+    for episode in range(episodes):
+        generator = seeds.generator(seed, "inspection noise", episode)
+        environment.seed(seeds.derive(seed, "inspection episode", episode))
+        step = environment.reset()
+        replay.start_episode(environment.image)
+        for index in range(length):
+            if episode % 2:
+                action = generator.uniform(spec.minimum, spec.maximum, spec.shape).astype(np.float32)
+            else:
+                action = policy.act(step.observation[None], generator.standard_normal((1, *spec.shape)))[0]
+            step = environment.step(action)
+            replay.add(
+                action, step.reward, step.discount, environment.image, bool(step.is_last()) or index == length - 1
+            )
+            states.append(environment.simulator.state() | {"reward": np.ravel(step.reward)})
+            held_out.append(episode % 6 >= 4)
+            if step.is_last():
+                break
+    targets = {name: np.array([state[name] for state in states], np.float64) for name in states[0]}
+    return Rollouts(replay, frame_stack, targets, np.array(held_out))
+
+
+def encoding(encoder: Any) -> Encode:
+    return lambda images: np.concatenate([encoder(images[i : i + _CHUNK])[0] for i in range(0, len(images), _CHUNK)])
+
+
+def features_of(encode: Encode, rollouts: Rollouts) -> np.ndarray:
+    steps = np.arange(rollouts.replay.steps)
+    return np.concatenate(
+        [encode(rollouts.observations(part)) for part in np.array_split(steps, -(-len(steps) // _CHUNK))]
+    )
+
+
+def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray) -> float:
+    """R² on the held-out rows of a ridge regression from the others, averaged over the target's varying dimensions."""
+    varying = target[held_out].std(axis=0) > 1e-8
+    if not varying.any():
+        return float("nan")
+    training, target = ~held_out, target[:, varying]
+    x = (features - features[training].mean(axis=0, dtype=np.float64)) / (features[training].std(axis=0) + 1e-8)
+    y = target - target[training].mean(axis=0)
+    gram = x[training].T @ x[training] + _RIDGE * training.sum() * np.eye(x.shape[1])
+    errors = x[held_out] @ np.linalg.solve(gram, x[training].T @ y[training]) - y[held_out]
+    return float(np.mean(1 - np.mean(errors**2, axis=0) / y[held_out].var(axis=0)))
+
+
+def principal_plane(features: np.ndarray) -> np.ndarray:
+    """[N, F] -> [N, 2], along the two directions of most variance."""
+    centred = np.pad(features - features.mean(axis=0), [(0, 0), (0, 1)])
+    return centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+
+
+def future_ranking(ceb: CEB, features: np.ndarray, batch: Batch) -> np.ndarray:
+    """[B, B]: for each past, the batch's futures from the likeliest down, with z at its mean."""
+    batch = tf.nest.map_structure(tf.constant, batch)
+    z, _ = ceb.forward(tf.constant(features), batch)
+    return np.argsort(-losses.pairwise_log_density(z, *ceb.backward("y0", batch)).numpy(), axis=1, kind="stable")
+
+
+def saliency(encode: Encode, observation: np.ndarray) -> np.ndarray:
+    """How far the feature moves when one spot of all stacked images is blurred (Greydanus et al., 2018): [H, W].
+
+    It takes no gradient, so it works for any encoder of uint8 images.
+    """
+    height, width = observation.shape[:2]
+    radius = max(height, width) / _SALIENCY_CELLS
+    blurred = ndimage.gaussian_filter(observation.astype(np.float32), (2 * radius, 2 * radius, 0))
+    y, x = np.mgrid[:height, :width]
+    centres = [
+        ((row + 0.5) * height / _SALIENCY_CELLS, (column + 0.5) * width / _SALIENCY_CELLS)
+        for row, column in np.ndindex(_SALIENCY_CELLS, _SALIENCY_CELLS)
+    ]
+    masks = np.array([np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * radius**2)) for cy, cx in centres], np.float32)[
+        ..., None
+    ]
+    changed = np.rint(observation + masks * (blurred - observation)).astype(np.uint8)
+    distances = np.sum((encode(changed) - encode(observation[None])) ** 2, axis=1).reshape(_SALIENCY_CELLS, -1)
+    return ndimage.zoom(
+        distances, (height / _SALIENCY_CELLS, width / _SALIENCY_CELLS), order=1, grid_mode=True, mode="nearest"
+    )

@@ -1,0 +1,101 @@
+"""`pisac doctor`. Whatever can crash is tried in a child process, so this works when those things are broken."""
+
+import importlib.metadata
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from pisac import machine
+from pisac.envs import renderer
+from pisac.errors import InputError
+
+_REINSTALL = "Delete .venv and run scripts/pisac again, or run `pip install -r requirements.txt` in the checkout."
+_PAPER_RUN_GB = 4.5
+_LEAST_DISK_GB = 2.0
+
+
+class Problem(Exception):
+    """What is wrong, and the fix."""
+
+
+def _python() -> str:
+    if sys.version_info[:2] != (3, 11):
+        raise Problem(f"This is {platform.python_version()}, and tf-agents needs 3.11. Try `uv python install 3.11`.")
+    return f"{platform.python_version()} on {machine.cpu_name()}, {machine.cores()} cores"
+
+
+def _libraries() -> str:
+    from packaging.requirements import Requirement
+
+    found, wrong = [], []
+    for requirement in map(Requirement, importlib.metadata.requires("pisac") or []):
+        if requirement.marker is None:
+            try:
+                version = importlib.metadata.version(requirement.name)
+            except importlib.metadata.PackageNotFoundError:
+                wrong.append(f"{requirement.name} is missing")
+                continue
+            found.append(f"{requirement.name} {version}")
+            if version not in requirement.specifier:
+                wrong.append(f"{found[-1]} is not {requirement.specifier}")
+    if wrong:
+        raise Problem(f"{'; '.join(wrong)}. {_REINSTALL}")
+    return ", ".join(found)
+
+
+def _tensorflow() -> str:
+    code = (
+        "import pisac, tf_agents, tensorflow as tf; tf.ones(2) + 1; print(len(tf.config.list_physical_devices('GPU')))"
+    )
+    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    if child.returncode:
+        cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
+        raise Problem(f"It does not load ({cause}). {_REINSTALL}")
+    usable, present = int(child.stdout.split()[-1]), len(machine.gpus())
+    if present and not usable:
+        raise Problem(f"It sees none of the {present} NVIDIA GPUs. Run `pip install -e '.[gpu]'` in the checkout.")
+    return (
+        f"loads, and sees {usable} GPUs; the CPU has {'' if machine.cpu_has_bfloat16() else 'no '}bfloat16 instructions"
+    )
+
+
+def _renderer() -> str:
+    found = renderer.choose()
+    return f"{found.name} through {found.backend}, {found.milliseconds:.1f} ms per image"
+
+
+def _memory() -> str:
+    gigabytes = machine.memory_bytes() / 1e9
+    if gigabytes < _PAPER_RUN_GB:
+        raise Problem(f"{gigabytes:.1f} GB is too little for a paper-size run. Use --config cpu, or a smaller replay.")
+    return f"{gigabytes:.1f} GB"
+
+
+def _disk() -> str:
+    gigabytes = shutil.disk_usage(Path.cwd()).free / 1e9
+    if gigabytes < _LEAST_DISK_GB:
+        raise Problem(f"Only {gigabytes:.1f} GB are free here. Free some, or give --root_dir on another disk.")
+    return f"{gigabytes:.0f} GB free here"
+
+
+def run() -> int:
+    """Prints a line per check, and returns 1 if any found a problem."""
+    checks: dict[str, Callable[[], str]] = {
+        "Python": _python,
+        "Libraries": _libraries,
+        "TensorFlow": _tensorflow,
+        "Renderer": _renderer,
+        "Memory": _memory,
+        "Disk": _disk,
+    }
+    status = 0
+    for name, check in checks.items():
+        try:
+            print(f"ok       {name}: {check()}", flush=True)
+        except (Problem, InputError, ImportError, OSError, subprocess.TimeoutExpired) as problem:
+            print(f"PROBLEM  {name}: {problem}", flush=True)
+            status = 1
+    return status

@@ -1,0 +1,187 @@
+"""From curves to the numbers that tables and figures show."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pisac.report import statistics
+from pisac.report.markup import TextTable
+from pisac.report.runs import Curve
+from pisac.report.statistics import Estimate
+
+_MOST_POINTS = 100
+_MOST_PAIRS = 24
+_INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds). One seed has no interval."
+
+# By (method, task).
+Groups = dict[tuple[str, str], list[Curve]]
+
+
+def group(curves: Sequence[Curve]) -> Groups:
+    groups = collections.defaultdict(list)
+    for curve in curves:
+        groups[curve.method, curve.task].append(curve)
+    return dict(groups)
+
+
+class Band(NamedTuple):
+    """A mean curve. Each point has only the seeds that got there."""
+
+    x: np.ndarray
+    estimate: Estimate
+    seeds: np.ndarray
+
+
+def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf) -> Band:
+    """Between two of its own evaluations a seed is interpolated. Beyond its last one it drops out."""
+    own = [curve.hours if by_hours and curve.hours is not None else curve.frames for curve in curves]
+    x = np.unique(np.concatenate(own))
+    # Every seed is evaluated at its own times, so the mean starts once all have a value.
+    x = x[(x <= limit) & (x >= (max(xs[0] for xs in own) if by_hours else 0))]
+    x = x[np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))]
+    values = np.array([np.interp(x, xs, curve.returns, left=np.nan, right=np.nan) for xs, curve in zip(own, curves)])
+    result = np.full((3, len(x)), np.nan)
+    for present in np.unique(np.isfinite(values), axis=1).T if len(x) else ():
+        columns = (np.isfinite(values) == present[:, None]).all(axis=0)
+        result[:, columns] = statistics.mean([values[present][:, columns]])
+    return Band(x, Estimate(*result), np.isfinite(values).sum(axis=0))
+
+
+@dataclasses.dataclass
+class Measure:
+    """One score per run, such as the return at 100k frames."""
+
+    name: str  # For file names.
+    title: str
+    note: str
+    scores: dict[tuple[str, str], np.ndarray]  # By (method, task); only runs that have the score.
+    marks: dict[tuple[str, str], str]
+
+    def table(self) -> TextTable:
+        methods = list(dict.fromkeys(method for method, _ in self.scores))
+        rows = [
+            [task, *(self._cell(method, task) for method in methods)]
+            for task in sorted({task for _, task in self.scores})
+        ]
+        return TextTable(self.title, ["task", *methods], rows, f"{_INTERVALS} {self.note}")
+
+    def _cell(self, method: str, task: str) -> str:
+        if (seeds := self.scores.get((method, task))) is None:
+            return "–"
+        return f"{format_estimate(statistics.mean([seeds]))} ({len(seeds)}){self.marks.get((method, task), '')}"
+
+
+def format_estimate(estimate: Estimate, digits: int = 1) -> str:
+    value, low, high = (f"{float(number):.{digits}f}" for number in estimate)
+    return value if np.isnan(estimate.low) else f"{value} [{low}, {high}]"
+
+
+def _scores(groups: Groups, score: Callable[[Curve], float | None]) -> dict[tuple[str, str], np.ndarray]:
+    found = {key: [value for value in map(score, curves) if value is not None] for key, curves in groups.items()}
+    return {key: np.array(values) for key, values in found.items() if values}
+
+
+def at_frames(groups: Groups, frames: int) -> Measure:
+    def score(curve: Curve) -> float | None:
+        position = curve.position_at(frames)
+        return None if position is None else curve.returns[position]
+
+    early = [
+        key for key, curves in groups.items() if any(score(c) is not None and frames not in c.frames for c in curves)
+    ]
+    note = "Runs that did not get this far are left out."
+    note += " † Some runs have no evaluation right here, and score their last one before it." * bool(early)
+    label = f"{frames // 1000}k"
+    return Measure(label, f"Return at {label} frames", note, _scores(groups, score), dict.fromkeys(early, "†"))
+
+
+def mean_up_to(groups: Groups, frames: int) -> Measure:
+    def score(curve: Curve) -> float | None:
+        counted = curve.returns[(curve.frames > 0) & (curve.frames <= frames)]
+        return counted.mean() if curve.reached >= frames and len(counted) else None
+
+    label, note = f"{frames // 1000}k", "It rewards learning early. Runs that did not get this far are left out."
+    return Measure(
+        f"mean_to_{label}", f"Mean return over the evaluations up to {label} frames", note, _scores(groups, score), {}
+    )
+
+
+def at_end(groups: Groups) -> Measure:
+    marks = {}
+    for key, curves in groups.items():
+        ends = sorted({int(curve.frames[-1]) for curve in curves})
+        marks[key] = f" at {ends[0]:,}" + (f"–{ends[-1]:,}" if len(ends) > 1 else "")
+    note = "Each run's last evaluation, with its frames. Runs may differ in length."
+    return Measure("end", "Return at the end", note, _scores(groups, lambda curve: curve.returns[-1]), marks)
+
+
+@dataclasses.dataclass
+class Aggregate:
+    """A measure across our tasks, for the methods that have a score on every one."""
+
+    measure: Measure
+    tasks: list[str]
+    scores: dict[str, statistics.Scores]
+    left_out: list[str]
+    pairs: dict[tuple[str, str], Estimate]
+
+    def tables(self) -> list[TextTable]:
+        rows = [
+            [
+                method,
+                *(format_estimate(f(scores)) for f in (statistics.interquartile_mean, statistics.mean)),
+                str(sum(map(len, scores))),
+            ]
+            for method, scores in self.scores.items()
+        ]
+        note = f"Over {', '.join(self.tasks)}, with 95% intervals that resample the seeds of each task."
+        note += f" Left out for lack of a task: {', '.join(self.left_out)}." * bool(self.left_out)
+        tables = [
+            TextTable(
+                f"{self.measure.title}, across tasks", ["method", "interquartile mean", "mean", "runs"], rows, note
+            )
+        ]
+        if self.pairs:
+            pairs = [[*pair, format_estimate(estimate, 2)] for pair, estimate in self.pairs.items()]
+            note = "The chance that a run of X beats a run of Y on a random task. 0.5 is no difference."
+            tables.append(
+                TextTable(f"{self.measure.title}, probability of improvement", ["X", "Y", "P(X > Y)"], pairs, note)
+            )
+        return tables
+
+
+def aggregate(measure: Measure, our_methods: Sequence[str]) -> Aggregate | None:
+    methods = list(dict.fromkeys(method for method, _ in measure.scores))
+    covered = [{task for other, task in measure.scores if other == method} for method in our_methods]
+    tasks = sorted(max(covered, key=len))
+    if not tasks:
+        return None
+    scores = {
+        m: [measure.scores[m, task] for task in tasks]
+        for m in methods
+        if all((m, task) in measure.scores for task in tasks)
+    }
+    pairs = [pair for pair in itertools.combinations(scores, 2) if pair[0] in our_methods]
+    if len(pairs) > _MOST_PAIRS:
+        pairs = [pair for pair in pairs if pair[0] == pairs[0][0]]
+    chances = {(x, y): statistics.probability_of_improvement(scores[x], scores[y]) for x, y in pairs}
+    return Aggregate(measure, tasks, dict(scores), [method for method in methods if method not in scores], chances)
+
+
+def sensitivities(groups: Groups, measure: Measure) -> dict[str, dict[tuple[str, str], dict[float, np.ndarray]]]:
+    """By numeric grid setting, then by (the rest of the method's name, task): the scores at each value."""
+    found: dict[str, dict] = collections.defaultdict(lambda: collections.defaultdict(dict))
+    for (method, task), scores in measure.scores.items():
+        for name, text in groups[method, task][0].grid.items():
+            try:
+                value = float(text)
+            except ValueError:
+                continue
+            found[name][method.replace(f"{name}={text}", "").replace("  ", " ").strip() or "pisac", task][value] = (
+                scores
+            )
+    return {name: lines for name, lines in sorted(found.items()) if max(map(len, lines.values())) > 1}

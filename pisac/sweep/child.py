@@ -1,0 +1,113 @@
+"""The child processes of a sweep: one that checks every point, and one for each run."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from pisac import commands, machine
+from pisac.errors import InputError, describe, exit_status
+from pisac.storage.run_dir import RunDir
+from pisac.sweep.points import Point
+
+_GRACE_SECONDS = 30
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.Popen:
+    """The run saves and exits when its standard input closes, so it stops with its parent however that ends."""
+    # LP_NUM_THREADS is Mesa's. With 0 it draws on the caller's thread.
+    variables = {machine.THREADS_VARIABLE: str(threads), "LP_NUM_THREADS": str(threads if threads > 1 else 0)}
+    if gpu is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = gpu  # The renderer follows it.
+    point.log.parent.mkdir(parents=True, exist_ok=True)
+    with point.log.open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", __name__, "run", json.dumps(dataclasses.asdict(point))],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=point.working_directory,
+            env=_ENVIRONMENT | dict(os.environ) | variables,
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops each run once.
+        )
+
+
+def ask_to_stop(process: subprocess.Popen) -> None:
+    assert process.stdin is not None
+    process.stdin.close()
+
+
+def check(points: list[Point]) -> dict[str, Any]:
+    """Gives 'error', or 'finished' (folders), 'memory' (bytes of the largest run) and 'warnings'."""
+    child = subprocess.run(
+        [sys.executable, "-m", __name__, "check"],
+        input=json.dumps([dataclasses.asdict(point) for point in points]),
+        capture_output=True,
+        text=True,
+        cwd=points[0].working_directory,
+        env=_ENVIRONMENT | dict(os.environ),
+    )
+    if child.returncode:
+        cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
+        return {"error": f"Checking the sweep crashed: {cause}. Try `pisac doctor`."}
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def _check_here(points: list[Point]) -> dict[str, Any]:
+    from pisac.config import checks
+    from pisac.training import session, trainer
+
+    arms: dict[str, list[Point]] = {}
+    for point in points:
+        arms.setdefault(point.arm, []).append(point)
+    finished, memory, warnings, traced = [], 0.0, [], set()
+    for seeds in arms.values():
+        point = seeds[0]
+        try:
+            # Tracing takes seconds, and mostly finds mistakes in a variant's own code, so once a variant is enough.
+            trace = point.variant not in traced
+            traced.add(point.variant)
+            with session.prepare(RunDir(point.folder), point.config(), trainer.Trainer, None, trace) as (job, active):
+                if not all(RunDir(point.folder).record.exists() for point in seeds):
+                    job.begin()
+                memory = max(memory, sum(job.model.memory.values()))
+                warnings += checks.warnings(active.settings, active.bindings, active.unread()) if trace else []
+                for point in seeds:
+                    folder = RunDir(point.folder)
+                    folder.check_is_run_or_empty()
+                    if folder.record.exists() and folder.config.exists():
+                        session.check_same_run(folder, job, active, ignore=["random_seed"])
+                        finished += [point.folder] * job.is_done(folder.read_record())
+        except InputError as error:
+            return {"error": f"{point.name}: {describe(error)}"}
+    return {"finished": finished, "memory": memory, "warnings": list(dict.fromkeys(warnings))}
+
+
+def run_here(point: Point) -> None:
+    # After a worker's death or a requeue, the run's earlier process may still be saving.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while RunDir(point.folder).is_locked() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    commands.train_in(point.folder, point.config(), {"variant": point.variant, "grid": point.grid})
+
+
+def _stop_with_parent() -> None:
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(128 + signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "check":
+        print("\n" + json.dumps(_check_here([Point(**fields) for fields in json.load(sys.stdin)])))
+    else:
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        sys.exit(exit_status(lambda: run_here(Point(**json.loads(sys.argv[2])))))

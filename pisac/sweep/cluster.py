@@ -1,0 +1,107 @@
+"""Runs a sweep's points on a Dask cluster whose workers share the sweep's folder."""
+
+import contextlib
+import os
+import time
+import uuid
+from typing import Any
+
+from pisac import machine
+from pisac.errors import InputError, describe, warn
+from pisac.sweep import child
+from pisac.sweep.points import Point
+
+_RESUBMISSIONS = 5  # On top of the three worker deaths that Dask allows a task.
+_STOP_SECONDS = 60
+
+
+def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | None:
+    """One run fills one of the worker's threads. None means that the sweep stopped before it started."""
+    import distributed
+
+    stop = distributed.Event(stop_name)
+    if stop.is_set():
+        return None
+    slots = distributed.get_worker().state.nthreads
+    own = machine.threads() if os.environ.get(machine.THREADS_VARIABLE) else max(1, machine.cores() // slots)
+    process = child.start_run(point, threads or own)
+    try:
+        while process.poll() is None and not stop.is_set():
+            time.sleep(0.5)
+    finally:
+        child.ask_to_stop(process)
+    return process.wait()
+
+
+class DaskRunner:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                "--dask needs the cluster extra. Run `pip install -e '.[cluster]'` in the checkout."
+            ) from None
+        self._distributed = distributed
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {address} ({describe(error)}). Start one first.") from None
+        self._stop_name = f"pisac-stop-{uuid.uuid4().hex}"
+        self._futures: dict[str, Any] = {}
+
+    def check(self, points: list[Point]) -> dict[str, Any]:
+        """On a worker, because its renderer and memory are the ones that count."""
+        if not self._client.nthreads():
+            print("Waiting for a Dask worker ...", flush=True)
+        try:
+            return self._client.submit(child.check, points, pure=False).result()
+        except Exception as error:
+            return {"error": f"A worker could not check the sweep ({describe(error)}). It needs pisac and this folder."}
+
+    def start(self, points: list[Point], bytes_per_run: float) -> None:
+        self._points = {point.folder: (index, point) for index, point in enumerate(points)}
+        self._tries = dict.fromkeys(self._points, 0)
+        for folder in self._points:
+            self._submit(folder)
+
+    def _submit(self, folder: str) -> None:
+        index, point = self._points[folder]
+        threads = machine.threads() if os.environ.get(machine.THREADS_VARIABLE) else None
+        self._tries[folder] += 1
+        self._futures[folder] = self._client.submit(
+            _run_on_worker, point, threads, self._stop_name, pure=False, priority=-index
+        )
+
+    def poll(self) -> dict[str, int]:
+        ended = {}
+        for folder, future in list(self._futures.items()):
+            if not future.done():
+                continue
+            del self._futures[folder]
+            try:
+                status = future.result()
+            except self._distributed.KilledWorker:
+                status = -1
+            except Exception as error:
+                warn(f"{folder}: {describe(error)}")
+                status = 1
+            # Anything but these is a signal, as when a cluster takes a worker's node back.
+            if status not in (0, 1, 2) and self._tries[folder] <= _RESUBMISSIONS:
+                self._submit(folder)
+            else:
+                ended[folder] = status
+        return ended
+
+    def running(self) -> set[str]:
+        """Dask hands workers more tasks than they run, so the runs' logs tell which have started."""
+        return {folder for folder in self._futures if self._points[folder][1].log.exists()}
+
+    def close(self) -> None:
+        if self._futures:
+            with contextlib.suppress(OSError):
+                self._distributed.Event(self._stop_name, client=self._client).set()
+            deadline = time.monotonic() + _STOP_SECONDS
+            while time.monotonic() < deadline and not all(future.done() for future in self._futures.values()):
+                time.sleep(0.2)
+        self._futures = {}
+        self._client.close()

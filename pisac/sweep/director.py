@@ -1,0 +1,69 @@
+"""Takes a sweep from its list of points to its exit status."""
+
+import contextlib
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from pisac import signals
+from pisac.errors import InputError, Interrupted, warn
+from pisac.storage import run_dir
+from pisac.sweep import child, table
+from pisac.sweep.cluster import DaskRunner
+from pisac.sweep.local import LocalRunner
+from pisac.sweep.points import Point
+
+_POLL_SECONDS = 0.5
+
+
+def run(points: list[Point], jobs: int | None, dask: str | None, index: int | None, dry_run: bool) -> int:
+    if index is not None and index >= len(points):
+        raise InputError(f"--index {index} is past the end: this sweep has points 0 to {len(points) - 1}.")
+    if index is not None and not dry_run:
+        child.run_here(points[index])
+        return 0
+    runner = DaskRunner(dask) if dask else LocalRunner(jobs)
+    with contextlib.ExitStack() as stack:
+        stack.callback(runner.close)
+        print(f"Checking {len(points):,} runs ...", file=sys.stderr, flush=True)
+        checked = runner.check(points)
+        if "error" in checked:
+            raise InputError(checked["error"])
+        for warning in checked["warnings"]:
+            warn(warning)
+        states = dict.fromkeys((point.folder for point in points), "waiting") | dict.fromkeys(
+            checked["finished"], "finished"
+        )
+        if dry_run:
+            for number, point in enumerate(points):
+                if index in (None, number):
+                    print(f"{number:>5}  {point.name}" + "  (finished)" * (states[point.folder] == "finished"))
+            return 0
+        root = run_dir.make_output_folder(Path(points[0].folder).parent)
+        received = stack.enter_context(signals.requests_to_stop())
+        runner.start([point for point in points if states[point.folder] == "waiting"], checked["memory"])
+        _watch(runner, points, states, received)
+        runner.close()  # While a second Ctrl-C is still ours to answer.
+    if received:
+        raise Interrupted(received[0])
+    failed = [point for point in points if states[point.folder] == "failed"]
+    for point in failed:
+        last_lines = point.log.read_text(errors="replace").strip().splitlines()[-1:] if point.log.exists() else []
+        print(f"{point.name} failed: {''.join(last_lines).removeprefix('error: ')} (see {point.log})", file=sys.stderr)
+    print(
+        f"{len(points) - len(failed)} of {len(points)} runs finished. Next: pisac report {shlex.quote(str(root))} --out report"
+    )
+    return 1 if failed else 0
+
+
+def _watch(runner: LocalRunner | DaskRunner, points: list[Point], states: dict[str, str], received: list[int]) -> None:
+    with table.show(points) as show:
+        while not received:
+            ended = runner.poll()
+            states |= dict.fromkeys(runner.running(), "running")
+            states |= {folder: "failed" if status else "finished" for folder, status in ended.items()}
+            show(states)
+            if not {"waiting", "running"} & set(states.values()):
+                return
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,57 @@
+"""Runs a sweep's points as processes on this machine."""
+
+import collections
+import os
+import subprocess
+from typing import Any
+
+from pisac import machine
+from pisac.sweep import child
+from pisac.sweep.points import Point
+
+
+def default_jobs(bytes_per_run: float) -> int:
+    """One run per GPU, or else per core, as far as memory goes."""
+    return max(1, min(len(machine.gpus()) or machine.cores(), int(machine.memory_bytes() // bytes_per_run)))
+
+
+class LocalRunner:
+    def __init__(self, jobs: int | None) -> None:
+        self._jobs = jobs
+        self._waiting: collections.deque[Point] = collections.deque()
+        self._slots: dict[int, tuple[Point, subprocess.Popen]] = {}
+
+    def check(self, points: list[Point]) -> dict[str, Any]:
+        return child.check(points)
+
+    def start(self, points: list[Point], bytes_per_run: float) -> None:
+        self._waiting.extend(points)
+        self._size = min(self._jobs or default_jobs(bytes_per_run), max(1, len(points)))
+        self._gpus = machine.gpus()
+        chosen = os.environ.get(machine.THREADS_VARIABLE)
+        self._threads = machine.threads() if chosen else max(1, machine.cores() // self._size)
+
+    def poll(self) -> dict[str, int]:
+        """Starts what can start, and gives the exit status of each run that has ended, by folder."""
+        ended = {}
+        for slot, (point, process) in list(self._slots.items()):
+            if process.poll() is not None:
+                child.ask_to_stop(process)
+                ended[point.folder] = process.returncode
+                del self._slots[slot]
+        for slot in range(self._size):
+            if slot not in self._slots and self._waiting:
+                point = self._waiting.popleft()
+                gpu = self._gpus[slot % len(self._gpus)] if self._gpus else None
+                self._slots[slot] = point, child.start_run(point, self._threads, gpu)
+        return ended
+
+    def running(self) -> set[str]:
+        return {point.folder for point, _ in self._slots.values()}
+
+    def close(self) -> None:
+        """Saves and stops every run."""
+        for _, process in self._slots.values():
+            child.ask_to_stop(process)
+        for _, process in self._slots.values():
+            process.wait()

@@ -1,0 +1,69 @@
+"""The sweep's live table, or plain lines when the output is redirected."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from pisac.errors import InputError
+from pisac.storage.run_dir import RunDir
+from pisac.sweep.points import Point
+
+_ORDER = ("running", "failed", "waiting", "finished")
+_LINE_SECONDS = 60
+
+
+def progress(point: Point) -> tuple[str, str]:
+    """(frames, latest evaluation return), from the run's own files."""
+    folder = RunDir(point.folder)
+    try:
+        record = folder.read_record()
+    except InputError:
+        return "", ""
+    frames = record["frames"]
+    with contextlib.suppress(OSError, ValueError, IndexError), folder.train_csv.open("rb") as log:
+        log.seek(max(0, folder.train_csv.stat().st_size - 8192))
+        frames = max(frames, int(log.read().split(b"\n")[-2].partition(b",")[0]))
+    latest = record["latest_return"]
+    return f"{frames:,}/{record['budget_frames']:,}", "" if latest is None else f"{latest:.1f}"
+
+
+def _summary(states: dict[str, str]) -> str:
+    counts = {state: list(states.values()).count(state) for state in _ORDER}
+    return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+
+
+def _table(points: list[Point], states: dict[str, str], height: int) -> Table:
+    table = Table("run", "state", "frames", "return", box=None, caption=_summary(states), caption_justify="left")
+    if len(points) > height:
+        points = sorted(points, key=lambda point: _ORDER.index(states[point.folder]))[:height]
+    for point in points:
+        table.add_row(*map(Text, (point.name, states[point.folder], *progress(point))))
+    return table
+
+
+@contextlib.contextmanager
+def show(points: list[Point]) -> Iterator[Callable[[dict[str, str]], None]]:
+    """Gives a function that takes each run's state by folder."""
+    if sys.stdout.isatty():
+        console = Console(highlight=False)
+        with Live(console=console, auto_refresh=False) as live:
+            yield lambda states: live.update(_table(points, states, max(1, console.height - 4)), refresh=True)
+        return
+    printed: dict[str, tuple[str, float]] = {}
+
+    def print_changes(states: dict[str, str]) -> None:
+        for point in points:
+            state, (before, when) = states[point.folder], printed.get(point.folder, ("waiting", 0.0))
+            if state != before or (state == "running" and time.monotonic() - when > _LINE_SECONDS):
+                printed[point.folder] = state, time.monotonic()
+                frames, latest = progress(point)
+                details = [frames and f"{frames} frames", latest and f"return {latest}"]
+                print("  ".join(filter(None, [point.name, state, *details])), flush=True)
+
+    yield print_changes
