@@ -72,7 +72,8 @@ class FRNConv(network.Network):
         self._padding = padding.upper()
         self._tanh = output_tanh_activation
         height, width, channels = input_tensor_spec.shape
-        convs, sizes = [], []
+        convs: list[ConvFRN] = []
+        sizes = []
         for size, stride, count in zip(kernels, strides, filters):
             lost = size if padding == "valid" else 1
             height, width = (height - lost) // stride + 1, (width - lost) // stride + 1

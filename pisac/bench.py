@@ -89,7 +89,7 @@ def _evaluation_step_seconds(job: Trainer) -> float:
 
 def _train_for_a_while(job: Trainer, next_batch: Callable[[], dataset.Batch]) -> dict[str, float]:
     """Mean seconds of an agent step, of an update, and of the wait for its batch (which the update's includes)."""
-    spent = collections.defaultdict(list)
+    spent: dict[str, list[float]] = collections.defaultdict(list)
     deadline = time.perf_counter() + _ROUND_SECONDS
     while time.perf_counter() < deadline or len(spent["update"]) < 2:
         spent["step"] += [_seconds(job.collector.step) for _ in range(job.plan.steps_per_round)]
@@ -150,7 +150,7 @@ def run(config: sources.Config) -> None:
         "floor": f"{1000 * median['floor']:,.0f} ms  (bare float32 convolutions of a paper-size update)",
         "update": f"{1000 * median['update']:,.1f} ms",
         "ratio": f"{statistics.median(ratios):.2f} × the floor  ({min(ratios):.2f} to {max(ratios):.2f} in {_ROUNDS} rounds)",
-        "dataset": f"{1000 * one_batch:,.1f} ms per batch, in the background; updates wait {waiting:.1%} of their time",
+        "dataset": f"{1000 * one_batch:,.1f} ms per batch, in the background; updates wait {waiting:.1%} for it",
         "environment step": f"{1000 * median['step']:,.1f} ms, with the policy",
         "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",
         "frames per second": f"{s.action_repeat / per_step:,.1f}",

@@ -47,9 +47,8 @@ def train_in(root_dir: str | Path, config: sources.Config, labels: dict[str, Any
     session.run(root_dir, config, trainer.Trainer, labels)
     record = folder.read_record()
     print(f"Final return: {record['latest_return']:.1f} after {record['frames']:,} frames")
-    print(
-        f"  curves  {folder.eval_csv}, and: tensorboard --samples_per_plugin images=100 --logdir {shlex.quote(str(folder.root))}"
-    )
+    print(f"  curves  {folder.eval_csv} and {folder.train_csv.name}")
+    print(f"          tensorboard --samples_per_plugin images=100 --logdir {shlex.quote(str(folder.root))}")
     print(f"  images  {folder.images}")
     print(f"  video   {folder.video(record['frames'])}")
 

@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -17,3 +18,15 @@ def pytest_sessionstart():
 
     runtime.start(machine.threads())
     renderer.choose()
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """A finished `debug` run, made by the command in one go. Tests may not change it."""
+    from helpers import DEBUG, run_command
+
+    folder = tmp_path_factory.mktemp("reference") / "a run [1]"
+    result = run_command("train", *DEBUG, "--root_dir", folder)
+    assert result.returncode == 0, result.stderr
+    (folder.parent / "terminal.txt").write_text(result.stdout + result.stderr)
+    return folder

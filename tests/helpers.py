@@ -2,8 +2,10 @@
 
 import contextlib
 import csv
+import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,15 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from pisac.config import registry, sources
-from pisac.training import build
+from pisac.training import build, session
+from pisac.training.trainer import Trainer
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 TIMINGS = ("seconds", "frames_per_second")
+# The replay wraps, and neither logs nor saves fall on the ends of episodes.
+DEBUG_SETTINGS = ("replay_buffer_capacity=40", "checkpoint_env_interval=35", "debug_summaries=True")
+DEBUG = ("cartpole-swingup", "--config", "debug", "--seed", "3", *(f"--set={text}" for text in DEBUG_SETTINGS))
 TINY = """
 random_seed=0
 frame_shape=(16, 16, 3)
@@ -53,6 +59,24 @@ def random_batch(model, seed=0, whole=None):
 
     batch = tf.nest.map_structure(draw, model.learner.options.batch_spec)
     return batch._replace(whole=np.ones(len(batch.whole), bool) if whole is None else np.array(whole, bool))
+
+
+def train(folder, *assignments, configs=("debug",), task="cartpole-swingup", seed=3, **keywords):
+    """The reference run's command with more settings, in this process."""
+    config = sources.from_command(task, map(str, configs), [*DEBUG_SETTINGS, *assignments], seed)
+    session.run(folder, config + sources.plain("test", **keywords), Trainer)
+    return folder
+
+
+def record(folder):
+    return json.loads((folder / "run.json").read_text())
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
 
 
 def command(*arguments):

@@ -23,7 +23,7 @@ _COLUMNS = ("frames", "episode", "return")
 def _player(
     run: StoredRun, episodes: int | None, seed: int | None, distractor: Any
 ) -> Iterator[Callable[..., Evaluation]]:
-    """Gives a function that evaluates the loaded weights as the run would at that many frames, and prints the result."""
+    """Gives a function that evaluates the loaded weights as the run would at that many frames, and prints it."""
     run.require_policy()
     s = dataclasses.replace(run.settings, distractor=distractor or run.settings.distractor)
 
@@ -37,8 +37,8 @@ def _player(
         result = evaluator.run(s.seed if seed is None else seed, frames, episodes or s.num_eval_episodes, **options)
         metrics = result.metrics()
         print(
-            f"{frames:,} frames: return {metrics['AverageReturn']:.3f} ± {metrics['ReturnStddev']:.3f} (standard deviation "
-            f"of {len(result.returns)} episodes, {min(result.returns):.1f} to {max(result.returns):.1f})",
+            f"{frames:,} frames: return {metrics['AverageReturn']:.3f} ± {metrics['ReturnStddev']:.3f} "
+            f"(standard deviation of {len(result.returns)} episodes, {min(result.returns):.1f} to {max(result.returns):.1f})",
             flush=True,
         )
         return result
@@ -62,10 +62,10 @@ def once(
 
 def watch(root: Path, episodes: int | None, seed: int | None, distractor: str | None) -> None:
     """Each choice of options has a CSV of its own, so that none mixes two kinds of evaluation."""
-    options = [distractor, None if seed is None else f"seed{seed}", episodes and f"episodes{episodes}"]
+    options = [distractor, None if seed is None else f"seed{seed}", f"episodes{episodes}" if episodes else None]
     with open_run(root) as run, _player(run, episodes, seed, distractor) as play:
         path = run.folder.root / (naming.folder_name(["watch", *filter(None, options)]) + ".csv")
-        rows: list[tuple[float, ...]] = []
+        rows: list[tuple[int, int, float]] = []
         if path.exists():
             table = tables.Table(path, _COLUMNS)
             rows = [(int(f), int(e), r) for f, e, r in zip(*map(table.numbers, _COLUMNS))]

@@ -71,7 +71,8 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "action_repeat": s.action_repeat,
         "action": {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
         "policy": {
-            "call": "tf.saved_model.load('policy').signatures['action'](observation=, step_type=, reward=, discount=)['action']",
+            "call": "tf.saved_model.load('policy').signatures['action'](**inputs)['action']",
+            "inputs": {"observation": "uint8", "step_type": "int32", "reward": "float32", "discount": "float32"},
             "note": "All are batches. Only the observation is read, and the action is the greedy one.",
         },
     }

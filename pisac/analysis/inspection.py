@@ -22,8 +22,8 @@ _SALIENCY_IMAGES = 6
 _SLIDER = """<p><input type="range" min="0" max="{last}" value="{last}" aria-label="gradient step" style="width: 24em"
 oninput="document.querySelectorAll('.stop').forEach((stop, index) => stop.hidden = index != this.value)"></p>"""
 _HOW_TO_READ = {
-    "Image summaries": "Drag the slider through training. A bright diagonal in the similarity matrix means that each past "
-    "picks out its own future.",
+    "Image summaries": "Drag the slider through training. A bright diagonal in the similarity matrix means that "
+    "each past picks out its own future.",
     "Evaluation video": "The first episode of the evaluation nearest before this snapshot, as the agent sees it.",
     "Information plane": "Up is more of the future predicted, and left is less of the past kept beyond that. "
     "The estimate cannot pass log B.",
@@ -31,8 +31,8 @@ _HOW_TO_READ = {
     "1 is all of it, and 0 or less is no better than the mean. The grey bars are the same network before training.",
     "Likeliest futures": "Each row is a past, and the futures that CEB ranks highest for it. The true one is framed. "
     "After training, the wrong ones should look like it.",
-    "Saliency": "Bright spots move the feature most when they are blurred. A trained encoder should care about the parts "
-    "that matter to the task, and about little else. Each map has its own scale.",
+    "Saliency": "Bright spots move the feature most when they are blurred. A trained encoder should care about "
+    "the parts that matter to the task, and about little else. Each map has its own scale.",
     "Feature map": "Each dot is an observation. A useful feature sorts them by reward. An effective rank that falls "
     "towards 1 means that the features have collapsed.",
 }
@@ -45,9 +45,9 @@ def _picture(figure: Figure, description: str) -> str:
 def _image_slider(run: StoredRun, last_step: int) -> str:
     by_step = collections.defaultdict(list)
     for path in sorted(run.folder.images.glob("[0-9]*_*.png")):
-        step, _, name = path.stem.partition("_")
-        if step.isdecimal() and int(step) <= last_step:
-            by_step[int(step)].append((name, path))
+        number, _, name = path.stem.partition("_")
+        if number.isdecimal() and int(number) <= last_step:
+            by_step[int(number)].append((name, path))
     if not by_step:
         return markup.element("p", "This run has no image summaries up to this snapshot.")
     steps = np.array(sorted(by_step))[np.unique(np.linspace(0, len(by_step) - 1, _SLIDER_STOPS).round().astype(int))]

@@ -115,7 +115,7 @@ def _target_name(scope: str, selector: str) -> str:
     return scope + (TARGET if selector == f"pisac.{TARGET}" else selector)
 
 
-def _parameters(configurable: gin_state.Configurable) -> dict[str, inspect.Parameter]:
+def parameters_of(configurable: gin_state.Configurable) -> dict[str, inspect.Parameter]:
     """The arguments that gin may set."""
     function = configurable.wrapped
     try:
@@ -160,7 +160,7 @@ class ActiveConfig:
     def _resolve(self, binding: Binding) -> Binding:
         """The binding with full names and a checked value."""
         scope, configurable = _lookup(binding.target, binding.origin)
-        parameters = _parameters(configurable)
+        parameters = parameters_of(configurable)
         ours = configurable.selector.startswith("pisac.")
         open_ended = not ours and gin_state._might_have_parameter(configurable.wrapper, binding.argument)
         denied = configurable.allowlist or binding.argument in (configurable.denylist or ())
@@ -263,7 +263,7 @@ class ActiveConfig:
 def _default(key: str) -> Any:
     target, _, argument = key.rpartition(".")
     try:
-        default = _parameters(_lookup(target)[1])[argument].default
+        default = parameters_of(_lookup(target)[1])[argument].default
     except (InputError, KeyError):
         return None
     return None if default is inspect.Parameter.empty else default

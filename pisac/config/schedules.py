@@ -1,7 +1,7 @@
 """The text form of schedules: `[kind@]step[:scale[:count]]`, joined by `_`."""
 
+import dataclasses
 import math
-from typing import NamedTuple
 
 from pisac.errors import InputError, suggest
 
@@ -9,7 +9,8 @@ KINDS = ("lerp", "berp", "expd", "subexpd")
 _DEFAULT_COUNT = 5000
 
 
-class Segment(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Segment:
     """From gradient step `step`, the factor moves to (or decays by) `scale` over `count` steps."""
 
     kind: str

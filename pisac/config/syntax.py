@@ -14,6 +14,7 @@ from pisac.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _PARSE_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration)
 
 
@@ -146,10 +147,12 @@ def parse_value(text: str) -> Any:
     try:
         parser = _Parser(text, bare_words=True)
         value = parser.parse_value()
-        if "#" not in text.split("'")[0].split('"')[0] and not parser.current_token.string.strip():
+        if "#" not in re.sub(_QUOTED, "", text) and not parser.current_token.string.strip():
             return value
     except _PARSE_ERRORS:
         pass
+    if re.fullmatch(r"[\d\s]+(,[\d\s]*)+", text):
+        return parse_value(f"({text})")
     if not text or text[0] in "([{'\"@%":
         raise InputError(f"Cannot read the value {text!r}. Close its brackets and quotes; a string may go in quotes.")
     return text
@@ -161,7 +164,7 @@ def split_list(text: str) -> list[str]:
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
     items, depth = [""], 0
-    for piece in re.findall(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", text, re.DOTALL):
+    for piece in re.findall(f"{_QUOTED}|.", text, re.DOTALL):
         depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
         if piece == "," and depth == 0:
             items.append("")

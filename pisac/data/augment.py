@@ -18,7 +18,7 @@ def shift(images: np.ndarray, offsets: np.ndarray, pad: int) -> np.ndarray:
     batch, height, width, channels = images.shape
     pixels = np.ascontiguousarray(images).view(f"V{channels}")[..., 0]  # Padding copies whole pixels faster.
     lines = np.pad(pixels, [(0, 0), (pad, pad), (pad, pad)], mode="symmetric").view(np.uint8)
-    crops = np.lib.stride_tricks.sliding_window_view(lines, (height, width * channels), axis=(1, 2))
+    crops = np.lib.stride_tricks.sliding_window_view(lines, (1, height, width * channels))[..., 0, :, :]
     return crops[np.arange(batch), offsets[:, 0], offsets[:, 1] * channels].reshape(images.shape)
 
 

@@ -86,7 +86,8 @@ def section(title: str, how_to_read: str, *content: str) -> str:
 
 def page(title: str, parts: Sequence[str]) -> str:
     """One file that needs no other, and no network."""
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{element("title", title)}<style>{_STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"{element('title', title)}<style>{_STYLE}</style>"
     return "\n".join(
         [
             "<!doctype html>",

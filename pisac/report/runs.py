@@ -155,8 +155,9 @@ def read_baselines(path: Path, ours: Sequence[Curve]) -> list[Curve]:
     known_tasks = {task.lower(): task for task in (*tasks.SUITE_TASKS, *(curve.task for curve in ours))}
     known_methods: dict[str, str] = {}
     points: dict[tuple[str, str, str], dict[float, float]] = collections.defaultdict(dict)
-    columns = *map(table.texts, SCORE_COLUMNS[:3]), table.numbers("frames", whole=True), table.numbers("return")
-    for line, method, task, seed, frames, value in zip(table.line_numbers, *columns):
+    names = zip(*map(table.texts, SCORE_COLUMNS[:3]))
+    numbers = zip(table.numbers("frames", whole=True), table.numbers("return"))
+    for line, (method, task, seed), (frames, value) in zip(table.line_numbers, names, numbers):
         method, task = known_methods.setdefault(method.lower(), method), known_tasks.setdefault(task.lower(), task)
         if points[method, task, seed].setdefault(frames, value) != value or frames < 0:
             problem = "is below 0 frames" if frames < 0 else f"has two returns at {frames:.0f} frames"

@@ -157,7 +157,8 @@ class Aggregate:
 def aggregate(measure: Measure, our_methods: Sequence[str]) -> Aggregate | None:
     methods = list(dict.fromkeys(method for method, _ in measure.scores))
     covered = [{task for other, task in measure.scores if other == method} for method in our_methods]
-    tasks = sorted(max(covered, key=len))
+    widest = max(covered, key=len)
+    tasks = sorted(widest)
     if not tasks:
         return None
     scores = {

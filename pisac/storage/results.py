@@ -22,7 +22,7 @@ class Results:
     @property
     def final_return(self) -> float | None:
         """The mean return of the latest evaluation, if there is one."""
-        frames = self.eval.get("frames", [])
+        frames = self.eval.get("frames", np.zeros(0))
         return float(self.eval["return"][frames == frames[-1]].mean()) if len(frames) else None
 
 

@@ -23,7 +23,7 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
     if index is not None and not dry_run:
         child.run_here(points[index])
         return 0
-    runner = DaskRunner(dask) if dask else LocalRunner(jobs)
+    runner: LocalRunner | DaskRunner = DaskRunner(dask) if dask else LocalRunner(jobs)
     with contextlib.ExitStack() as stack:
         stack.callback(runner.close)
         print(f"Checking {len(points):,} runs ...", file=sys.stderr, flush=True)
@@ -51,9 +51,8 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
     for point in failed:
         last_lines = point.log.read_text(errors="replace").strip().splitlines()[-1:] if point.log.exists() else []
         print(f"{point.name} failed: {''.join(last_lines).removeprefix('error: ')} (see {point.log})", file=sys.stderr)
-    print(
-        f"{len(points) - len(failed)} of {len(points)} runs finished. Next: pisac report {shlex.quote(str(root))} --out report"
-    )
+    print(f"{len(points) - len(failed)} of {len(points)} runs finished.")
+    print(f"Next: pisac report {shlex.quote(str(root))} --out report")
     return 1 if failed else 0
 
 

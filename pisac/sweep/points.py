@@ -88,7 +88,7 @@ def read_file(name: str) -> dict[str, Any]:
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `a.b = 1` as a table within a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
@@ -162,10 +162,8 @@ def from_arguments(flags: Namespace) -> list[Point]:
         raise InputError(f"{root} is a file or a single run. A sweep needs a folder to put its runs in.")
 
     points = []
-    for seed, task, variant, *picked in itertools.product(
-        range(first_seed, first_seed + seeds), task_names, arms, *axes.values()
-    ):
-        grid = dict(zip(axes, picked))
+    grids = [dict(zip(axes, picked)) for picked in itertools.product(*axes.values())]
+    for seed, task, variant, grid in itertools.product(range(first_seed, first_seed + seeds), task_names, arms, grids):
         labels = [f"{name.rpartition('.')[2]}={_label(value)}" for name, value in grid.items()]
         folder = root / naming.folder_name([task, variant, *labels, f"seed{seed}"])
         of_grid = [axes[name][value] for name, value in grid.items()]

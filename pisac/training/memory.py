@@ -33,6 +33,6 @@ def check(needs: dict[str, float]) -> None:
     if sum(needs.values()) > available:
         parts = ", ".join(f"{size / 1e9:,.1f} GB for {use}" for use, size in needs.items() if size >= 5e7)
         raise InputError(
-            f"This run needs about {sum(needs.values()) / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB: "
-            f"{parts}. Lower the largest, or frame_shape."
+            f"This run needs about {sum(needs.values()) / 1e9:,.1f} GB of memory, and there are "
+            f"{available / 1e9:,.1f} GB: {parts}. Lower the largest, or frame_shape."
         )

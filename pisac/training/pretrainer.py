@@ -46,7 +46,8 @@ def survey(folder: Path) -> EpisodeFiles:
     paths = sorted(path for path in folder.glob("*") if path.suffix.lower() == ".npz" and not path.name.startswith("."))
     if len(paths) < 2:
         raise InputError(f"{folder} has {len(paths)} episode files (.npz). Pretraining needs two, to hold one out.")
-    steps, digest, shapes = {}, hashlib.sha256(), {}
+    steps, digest = {}, hashlib.sha256()
+    shapes: dict[str, tuple[int, ...]] = {}
     for path in paths:
         episode = episodes.read(path)
         for field, shape in (("images", episode.images.shape[1:]), ("actions", episode.actions.shape[1:])):

@@ -70,7 +70,7 @@ def check_same_run(folder: RunDir, job: Job, active: registry.ActiveConfig, igno
 
 
 def _has_begun(folder: RunDir) -> bool:
-    """The first checkpoint is written before any step, so a folder with none and no data was killed while being made."""
+    """The first checkpoint comes before any step, so a folder with none and no data was killed while being made."""
     data = [path for place in (folder.checkpoints, folder.episodes, folder.snapshots) for path in place.glob("*.npz")]
     return bool(data) or folder.read_record()["gradient_steps"] + folder.read_record()["agent_steps"] > 0
 

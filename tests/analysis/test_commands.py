@@ -1,0 +1,131 @@
+"""eval, inspect, export, pretrain and the loaders."""
+
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import contents, record, rows, train, wait_until
+from PIL import Image
+from tf_agents.trajectories import time_step
+
+import pisac
+from pisac import cli, seeds
+from pisac.analysis import probes
+from pisac.storage import run_dir
+
+
+def pisac_command(*arguments):
+    return cli.main(list(map(str, arguments)))
+
+
+def returns_at(path, frames):
+    return [float(row["return"]) for row in rows(path) if row["frames"] == str(frames)]
+
+
+def encoder_weights(run, part="forward_encoder"):
+    return np.load(max((run / "checkpoints").iterdir()))[f"variables/{part}/dense/kernel"]
+
+
+def test_eval_repeats_the_figure_in_eval_csv_and_films_larger(reference, tmp_path, capsys):
+    assert pisac_command("eval", reference, "--snapshot=600", "--video", tmp_path / "new/a.gif") == 0
+    expected = returns_at(reference / "eval.csv", 600)
+    assert f"600 frames: return {np.mean(expected):.3f} ± {np.std(expected):.3f}" in capsys.readouterr().out
+    assert Image.open(tmp_path / "new/a.gif").size == (320, 320)
+    assert pisac_command("eval", reference, "--snapshot=7") == 2
+    assert "It has: 600, 1200" in capsys.readouterr().err
+
+
+def test_watch_follows_a_run_until_it_ends_and_goes_on_where_it_left_off(reference, tmp_path, capsys):
+    run = shutil.copytree(reference, tmp_path / "run")
+    last = (run / "snapshots/000001200.npz").rename(tmp_path / "later.npz")
+    training = threading.Event()
+
+    def train_on():
+        with run_dir.RunDir(run).lock():
+            training.set()
+            wait_until((run / "watch.csv").exists)
+            last.rename(run / "snapshots/000001200.npz")
+
+    threading.Thread(target=train_on).start()
+    training.wait()
+    assert pisac_command("eval", run, "--watch") == 0
+    assert pisac_command("eval", run, "--watch") == 0
+    assert capsys.readouterr().out.count("frames: return") == 2
+    for frames in (600, 1200):
+        assert returns_at(run / "watch.csv", frames) == returns_at(run / "eval.csv", frames)
+    assert pisac_command("eval", run, "--watch", "--distractor=background") == 0
+    assert returns_at(run / "watch_background.csv", 600) != returns_at(run / "watch.csv", 600)
+
+
+def test_an_export_plays_the_runs_own_episode_without_pisac(reference, tmp_path):
+    assert pisac_command("export", reference, "--out", tmp_path) == 0
+    seed = seeds.derive(seeds.derive(3, "evaluation episode", 1200, 0), 0)
+    result = subprocess.run(
+        [sys.executable, Path(__file__).with_name("play_export.py"), tmp_path, str(seed)],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    played = np.load(tmp_path / "played.npz")
+    assert played["total"] == pytest.approx(returns_at(reference / "eval.csv", 1200)[0], rel=1e-3)
+    steps = time_step.restart(played["observations"], batch_size=30)
+    np.testing.assert_allclose(played["actions"], pisac.load_policy(reference).action(steps).action, atol=1e-5)
+    np.testing.assert_allclose(played["features"], pisac.load_encoder(reference)(played["observations"])[0], atol=1e-5)
+    assert not np.allclose(
+        played["actions"], pisac.load_policy(reference, greedy=False).action(steps).action, atol=1e-3
+    )
+
+
+def test_inspect_writes_one_self_contained_page_even_before_the_first_snapshot(reference, tmp_path):
+    run = shutil.copytree(reference, tmp_path / "<run>", ignore=shutil.ignore_patterns("snapshots"))
+    before = contents(run)
+    assert pisac_command("inspect", run, "--out", tmp_path / "out") == 0
+    html = (tmp_path / "out/index.html").read_text()
+    assert len(re.findall("<h2>", html)) == 7 and html.count('class="stop"') == 4
+    assert set(re.findall(r'(?:src|href)="(.{5})', html)) == {"data:"}
+    assert "<run>" not in html and "image/gif" in html and "The true future comes first" in html
+    scores = rows(tmp_path / "out/probes.csv")
+    assert [row["target"] for row in scores] == ["position", "velocity", "reward"]
+    assert scores[0]["trained_r2"] != scores[0]["untrained_r2"]
+    assert contents(run) == before
+
+
+def test_a_probe_is_scored_on_held_out_rows():
+    generator = np.random.default_rng(0)
+    features, held_out = generator.normal(size=(120, 50)), np.arange(120) >= 80
+    assert probes.linear_probe(features, 3 * features[:, :2] + 5, held_out) > 0.999
+    assert probes.linear_probe(features, generator.normal(size=(120, 4)), held_out) < 0
+
+
+def test_saliency_lights_up_what_the_encoder_reads():
+    image = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    heat = probes.saliency(lambda images: images[:, 4:7, 24:27].reshape(len(images), -1) / 255, image)
+    assert np.abs(np.unravel_index(heat.argmax(), heat.shape) - np.array([5, 25])).max() <= 2
+
+
+def test_pretraining_learns_resumes_exactly_and_starts_another_tasks_frozen_encoder(reference, tmp_path, capsys):
+    def pretrain(name, updates):
+        settings = ("--config=debug", "--seed=0", "--set=feature_lr=0.003", f"--set=initial_feature_step={updates}")
+        return pisac_command("pretrain", reference, "--root_dir", tmp_path / name, *settings)
+
+    assert pretrain("none", 0) == 2
+    assert [pretrain("whole", 100), pretrain("parts", 50), pretrain("parts", 100)] == [0, 0, 0]
+    log = rows(tmp_path / "whole/train.csv")
+    assert log == rows(tmp_path / "parts/train.csv")
+    assert float(log[-1]["CEB/Loss"]) < float(log[0]["CEB/Loss"])
+    assert f"Held-out loss: {float(log[-1]['HeldOut/Loss']):.4f} after 100 updates" in capsys.readouterr().out
+    assert pisac_command("eval", tmp_path / "whole") == 2
+
+    reuse = (f"init_encoder_from={tmp_path / 'whole'}", "freeze_encoder=True", "num_frames=240")
+    frozen = train(tmp_path / "frozen", *reuse, task="walker-walk")
+    assert record(frozen)["gradient_steps"] == 20
+    for part in ("forward_encoder", "target_encoder", "objectives/CEB/backward_encoder"):
+        np.testing.assert_array_equal(encoder_weights(frozen, part), encoder_weights(tmp_path / "whole"))
+    with pytest.raises(pisac.InputError, match=r"'convs/0/kernel' is \(3, 3, 6, 8\) here and \(3, 3, 9, 8\) there"):
+        train(tmp_path / "other", *reuse, "frame_stack=2")
+    assert not (tmp_path / "other").exists()

@@ -1,0 +1,168 @@
+import argparse
+
+import pytest
+from helpers import tiny_config
+
+from pisac import machine
+from pisac.config import checks, registry, sources
+from pisac.errors import InputError
+from pisac.storage.run_dir import RunDir
+from pisac.sweep import points
+from pisac.training import build, session
+from pisac.training.trainer import Trainer
+
+RELEASE_STYLE = """
+import gin.tf.external_configurables
+import pisac.encoders
+import pisac.sac_agent
+import pisac.tanh_normal_projection_network
+
+BETA = 0.1
+train_pisac.train_eval.ceb_beta = %BETA
+train_pisac.train_eval.e_ctor = @encoders.FRNConv
+train_pisac.train_eval.normal_proj_net = @pisac.sac_agent.sac_normal_projection_net
+train_pisac.train_eval.td_errors_loss_fn = @tf.math.squared_difference
+train_pisac.train_eval.drivers_in_graph = True
+encoders.FRNConv.output_tanh_activation = True
+ceb_task.CEB.smooth_mode = 'bc'
+pisac.sac_agent.SacAgent.heuristic_target_entropy_type = '-dim(A)'
+pisac.tanh_normal_projection_network.TanhNormalProjectionNetwork.min_std = 0.01
+dm_control_env.load.grayscale = False
+BETA = 0.2
+"""
+
+
+def prepared(config):
+    return session.prepare(RunDir("unused"), config, Trainer, None, trace=False)
+
+
+def warnings_of(config):
+    with prepared(config) as (_, active):
+        return checks.warnings(active.settings, active.bindings, active.unread())
+
+
+def test_settings_apply_in_the_documented_order(tmp_path):
+    (tmp_path / "a.gin").write_text("include 'b.gin'\ntrain_eval.batch_size = 3\ntrain_eval.gamma = 0.5")
+    (tmp_path / "b.gin").write_text("train_eval.batch_size = 2\ntrain_eval.initial_feature_step = 7")
+    config = sources.from_command("walker-walk", [str(tmp_path / "a.gin")], ["gamma=0.25", "random_seed=1"], seed=9)
+    names = ("action_repeat", "initial_feature_step", "batch_size", "gamma", "random_seed", "n_step")
+    assert [config.get(name) for name in names] == [2, 7, 3, 0.25, 9, 1]
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [[name] for name in sources.presets()] + [["debug", name] for name in ("sac", "drq", "generative")],
+    ids="+".join,
+)
+def test_every_preset_builds_with_no_warning(configs):
+    assert warnings_of(sources.from_command("cartpole-swingup", configs)) == []
+
+
+def test_the_task_files_are_the_papers_table():
+    expected = {
+        "cartpole-balance_sparse": (2, 1000, 5000),
+        "finger-spin": (1, 10_000, 0),
+        "cheetah-run": (4, 10_000, 10_000),
+    }
+    expected |= dict.fromkeys(["cartpole-swingup", "reacher-easy", "ball_in_cup-catch"], (4, 1000, 5000))
+    expected |= dict.fromkeys(["walker-walk", "walker-stand", "hopper-stand"], (2, 10_000, 10_000))
+    names = ("action_repeat", "initial_collect_steps", "initial_feature_step")
+    files = sources.PRESETS.glob("tasks/*.gin")
+    assert {file.stem: tuple(map(sources.from_command(file.stem).get, names)) for file in files} == expected
+
+
+@pytest.mark.parametrize("name", sources.sweeps())
+def test_every_shipped_sweep_expands(name):
+    flags = argparse.Namespace(file=name, root_dir=None, frames=None, seeds=None, first_seed=None)
+    vars(flags).update({key: [] for key in ("task", "config", "set", "variant", "grid")})
+    folders = [point.folder for point in points.from_arguments(flags)]
+    assert len(set(folders)) == len(folders) >= 4
+
+
+def test_a_gin_file_in_the_releases_style_loads_and_reaches_every_part():
+    config = sources.from_command("cartpole-swingup", ["debug"]) + sources.from_text(RELEASE_STYLE, "release.gin")
+    with prepared(config) as (job, active):
+        assert (active.settings.ceb_beta, job.model.learner.agent.target_entropy) == (0.2, -1)
+        assert [binding for binding in active.unread() if not binding.shipped] == []
+    assert sources.find_config("pisac/config/pisac.gin") == sources.presets()["paper"]
+
+
+def test_bindings_without_effect_get_a_warning_each():
+    typed = ["ceb_beta=0.5", "ceb_task.CEB.temperature=2", "num_env_steps=400", "other/FRNConv.padding=same"]
+    warnings = warnings_of(sources.from_command("cartpole-swingup", ["debug", "sac_aug"], typed))
+    assert len(warnings) == len(typed)
+    for assignment in typed:
+        assert any(assignment.partition("=")[0].rpartition("/")[2] in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    ("assignments", "message"),
+    [
+        (["batch_sise=3"], "Did you mean 'batch_size'"),
+        (["encoders.FRNConv.filter=(1,)"], "Did you mean 'filters'"),
+        (["encoders.FRNCov.filters=(1,)"], "Did you mean 'encoders.FRNConv'"),
+        (["pisac.sac_agent.SacAgent.gamma=0.9"], "no setting 'gamma'"),
+        (["dm_control_env.load.action_repeat=2"], "no setting 'action_repeat'"),
+        (["e_ctor=@nothing"], "gin knows no 'nothing'"),
+        (["gamma=%NOTHING"], "not defined"),
+        (["batch_size=many"], "must be a whole number"),
+        (["batch_size=true"], "must be a whole number"),
+        (["batch_size=2.5"], "must be a whole number"),
+        (["gamma=1.5"], "from 0 to 1"),
+        (["feature_lr=1e999"], "must be a number"),
+        (["ceb_task.CEB.smooth_mode=cb"], "'b' or 'bc'"),
+        (["actor_lr_schedule=soon"], "malformed"),
+        (["actor_kernel_init=gloro"], "no initialiser"),
+        (["frame_shape=(4, 4, 3)"], "too small for convolution 2"),
+        (["encoders.FRNConv.strides=(1,)"], "one entry per layer"),
+        (["dm_control_env.load.grayscale=True"], "Grayscale images have 1 channel"),
+        (["num_frames=100"], "ends before training starts"),
+        (["dm_control_env.load.episode_length=12"], "too short for any CEB window"),
+        (["e_head_ctor=None", "ceb_feature_dim=3"], "must equal"),
+        (["b_ctor=@wide/FRNConv", "wide/FRNConv.filters=(9, 9)"], "enc_ema_tau=None"),
+        (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
+        (["batch_size=1e7"], "GB for a batch"),
+        (["dm_control_env.load.task_kwargs={'speed': 1}"], "unexpected keyword argument 'speed'"),
+        (["task_name=balance"], "but the task is cartpole-swingup"),
+    ],
+)
+def test_bad_settings_are_refused_in_one_line_before_the_folder_is_made(assignments, message, tmp_path):
+    with pytest.raises(InputError, match=message) as refusal:
+        session.run(tmp_path / "run", sources.from_command("cartpole-swingup", ["debug"], assignments), Trainer)
+    assert "\n" not in str(refusal.value)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n\ntrain_eval.gamma 0.5", r"a\.gin, line 3: gin syntax error"),
+        ("train_eval.frame_shape = (1, 2", r"a\.gin, line \d: gin syntax error"),
+        ("include 'gone.gin'", r"line 1: the include 'gone\.gin'"),
+        ("include 'b.gin'", r"circular include \(a.gin -> b.gin -> a.gin\)"),
+        ("import no_such_module", "cannot import no_such_module"),
+        ("A = %B\nB = %A\ntrain_eval.gamma = %A", "defined by itself"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(text, message, tmp_path):
+    (tmp_path / "a.gin").write_text(text)
+    (tmp_path / "b.gin").write_text("include 'a.gin'")
+    with (
+        pytest.raises(InputError, match=message),
+        registry.activate(sources.from_command(None, [str(tmp_path / "a.gin")])),
+    ):
+        pass
+
+
+def test_a_containers_limits_count(tmp_path):
+    (tmp_path / "memory.max").write_text("1000000\n")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert (machine.memory_bytes(tmp_path), machine.cores(tmp_path)) == (1_000_000, 1)
+
+
+@pytest.mark.parametrize(("fast", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_precision_follows_the_hardware_and_then_the_run(fast, expected, monkeypatch):
+    monkeypatch.setattr(machine, "cpu_has_bfloat16", lambda: fast)
+    with tiny_config("precision=auto") as active:
+        assert build.model(active.settings, [-1], [1]).learner.options.precision == expected
+        assert build.model(active.settings, [-1], [1], precision="float32").learner.options.precision == "float32"

@@ -1,0 +1,126 @@
+"""Batches against an environment whose pixels show their episode and step."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pisac.data import dataset
+from pisac.data.replay import Replay
+from pisac.envs.pixels import PixelEnvironment
+from pisac.training.collect import Collector
+from pisac.training.loop import Plan
+
+GAMMA = 0.5
+
+
+class Counting:
+    """Red is the episode and green the step. The reward is the step's number from 1; odd episodes end in a terminal."""
+
+    minimum, maximum = np.array([-1.0]), np.array([1.0])
+
+    def __init__(self, lengths):
+        self.lengths, self.episode, self.actions, self.history = lengths, -1, {}, []
+
+    def length(self, episode):
+        return self.lengths[episode % len(self.lengths)]
+
+    def reset(self, seed):
+        self.episode, self.time = self.episode + 1, 0
+
+    def step(self, action):
+        self.actions[self.episode, self.time] = action[0]
+        self.history.append((self.episode, self.time))
+        self.time += 1
+        last = self.time == self.length(self.episode)
+        return self.time, 0.0 if last and self.episode % 2 else 1.0, last
+
+    def render(self, height, width, distractor):
+        return np.full((height, width, 3), (self.episode, self.time, 7), np.uint8)
+
+
+def make(lengths, stack, n_step, capacity, per_round=1, updates_per_round=1, pad=1):
+    simulator = Counting(lengths)
+    row = dataset.RowFormat({"x0": 0, "x1": n_step, "y0": stack, "y1": stack + 1}, stack, n_step, GAMMA, pad)
+    plan = Plan(10**6, row.steps + 1, 3, per_round, updates_per_round)
+    replay = Replay(dataset.steps_kept(capacity, row, per_round), (2, 2, 3), 1)
+    collector = Collector(PixelEnvironment(simulator, (2, 2, 3), stack, 1, 1000), None, replay, 0, random_steps=10**6)
+    return simulator, plan, collector, dataset.Sampler(replay, row, 6, capacity, 0, plan.collected_before)
+
+
+def check_row(simulator, batch, index, stack, n_step):
+    episode, time, _ = map(int, batch.views["x0"][index, 0, 0, -3:])
+    left = simulator.length(episode) - time
+    assert left >= 1
+    for view, offset in {"x0": 0, "x1": n_step, "y0": stack, "y1": stack + 1}.items():
+        newest = time + min(offset, left)
+        expected = [value for age in reversed(range(stack)) for value in (episode, max(0, newest - age), 7)]
+        assert (batch.views[view][index] == expected).all(), view
+    assert batch.actions[index, :, 0].tolist() == [
+        simulator.actions[episode, time + i] if i < left else 0 for i in range(stack)
+    ]
+    assert batch.rewards[index].tolist() == [time + i + 1 if i < left else 0 for i in range(stack + 1)]
+    taken = min(n_step, left)
+    assert batch.n_step_reward[index] == sum(GAMMA**i * (time + i + 1) for i in range(taken))
+    assert batch.discount[index] == (0 if taken == left and episode % 2 else GAMMA ** (taken - 1))
+    assert batch.whole[index] == (left > stack)
+    return simulator.history.index((episode, time))
+
+
+@given(
+    lengths=st.lists(st.integers(1, 14), min_size=1, max_size=4),
+    stack=st.integers(1, 4),
+    n_step=st.integers(1, 6),
+    capacity=st.integers(1, 25),
+    per_round=st.integers(1, 2),
+    updates_per_round=st.integers(1, 2),
+)
+def test_no_window_is_wrong_or_mixed_even_after_wrapping(
+    lengths, stack, n_step, capacity, per_round, updates_per_round
+):
+    simulator, plan, collector, sampler = make(lengths, stack, n_step, capacity, per_round, updates_per_round)
+    for update in range(0, 110 * updates_per_round, 7):
+        while sampler.replay.steps < plan.collected_before(update):
+            collector.step()
+        batch = sampler.batch(update)
+        newest = plan.collected_before(max(0, update - dataset.LAG)) - sampler.row.steps
+        for index in range(6):
+            assert newest - capacity < check_row(simulator, batch, index, stack, n_step) <= newest
+    assert sampler.replay.steps > sampler.replay.size
+
+
+def test_a_batch_is_the_same_however_early_it_is_read():
+    _, plan, collector, sampler = make([9, 4], 3, 2, capacity=20, per_round=2)
+    readings = []
+    for update in (100 - dataset.LAG, 100):
+        while sampler.replay.steps < plan.collected_before(update):
+            collector.step()
+        readings.append(sampler.batch(100))
+    tf.nest.map_structure(np.testing.assert_array_equal, *readings)
+
+
+def test_reading_past_the_lag_is_an_error():
+    _, plan, collector, sampler = make([9], 3, 1, capacity=20)
+    while sampler.replay.steps < plan.collected_before(10):
+        collector.step()
+    sampler.batch(10 + dataset.LAG)
+    with pytest.raises(RuntimeError, match="ahead of collection"):
+        sampler.batch(11 + dataset.LAG)
+
+
+def test_every_transition_is_sampled_terminal_ones_too():
+    simulator, plan, collector, sampler = make([5], 3, 1, capacity=10)
+    while sampler.replay.steps < plan.collected_before(90):
+        collector.step()
+    times = {int(time) for update in range(60, 90) for time in sampler.batch(update).views["x0"][:, 0, 0, -2]}
+    assert times == {0, 1, 2, 3, 4}
+
+
+def test_the_pipeline_gives_the_samplers_batches_in_order():
+    _, plan, collector, sampler = make([9, 4], 3, 2, capacity=20)
+    while sampler.replay.steps < plan.collected_before(45):
+        collector.step()
+    with dataset.batches(sampler, 40) as next_batch:
+        for number in range(40, 45):
+            tf.nest.map_structure(np.testing.assert_array_equal, next_batch(), sampler.batch(number))

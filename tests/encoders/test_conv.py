@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pisac.encoders import FRNConv, SimpleDeconv, conv
+from pisac.encoders.frn import normalize_and_rectify
+
+
+def textbook_frn(x, gamma, beta, tau):
+    return tf.maximum(gamma * x / tf.sqrt(tf.reduce_mean(x**2, [1, 2], keepdims=True) + 1e-6) + beta, tau)
+
+
+def textbook_encoder(encoder, images, padding):
+    x = tf.cast(images, tf.float32) / 255
+    for layer in encoder.convs:
+        x = tf.nn.conv2d(x, layer.kernel, layer.stride, padding.upper()) + layer.bias
+        x = textbook_frn(x, layer.gamma, layer.beta, layer.tau)
+    return encoder.norm(encoder.dense(tf.reshape(x, [len(images), -1])))
+
+
+def value_and_gradients(function, inputs):
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        value = function()
+        loss = tf.reduce_sum(value * tf.random.stateless_normal(value.shape, [1, 2]))
+    return [value, *tape.gradient(loss, inputs)]
+
+
+def test_the_written_gradient_of_frn_is_autodiffs():
+    inputs = [tf.random.stateless_normal(shape, [0, i]) for i, shape in enumerate([(3, 5, 4, 6), (6,), (6,)])]
+    ours = value_and_gradients(lambda: normalize_and_rectify(*inputs), inputs)
+    for got, expected in zip(ours, value_and_gradients(lambda: textbook_frn(*inputs, 0.0), inputs)):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("padding", "dtype", "chunked", "tolerance"),
+    [("valid", tf.float32, True, 1e-4), ("same", tf.float32, False, 1e-4), ("valid", tf.bfloat16, True, 0.15)],
+)
+def test_the_fast_encoder_is_the_textbook_one(padding, dtype, chunked, tolerance, monkeypatch):
+    monkeypatch.setattr(conv, "_CHUNK_BYTES", 4000)
+    encoder = FRNConv(tf.TensorSpec((17, 13, 6), tf.uint8), 7, (8, 6, 4), (2, 1, 1), (3, 3, 2), padding)
+    encoder.create_variables()
+    for index, weight in enumerate(encoder.weights):
+        weight.assign(0.3 * tf.random.stateless_normal(weight.shape, [3, index]) + float("gamma" in weight.name))
+    images = np.random.default_rng(0).integers(0, 256, (6, 17, 13, 6), np.uint8)
+    with conv.convolution_mode(dtype, chunked):
+        ours = tf.function(lambda: value_and_gradients(lambda: encoder(tf.constant(images))[0], encoder.weights))()
+    expected = value_and_gradients(lambda: textbook_encoder(encoder, images, padding), encoder.weights)
+    errors = [np.linalg.norm(got - wanted) / np.linalg.norm(wanted) for got, wanted in zip(ours, expected)]
+    assert all(got.dtype == tf.float32 for got in ours)
+    assert max(errors) < tolerance
+    assert (max(errors) > 1e-3) == (dtype == tf.bfloat16)
+
+
+@pytest.mark.parametrize("shape", [(84, 84, 9), (20, 31, 2)])
+def test_the_decoder_gives_images_of_any_shape(shape):
+    images = SimpleDeconv(shape)(tf.ones([2, 5])).numpy()
+    assert images.shape == (2, *shape)
+    assert 0 < images.min() <= images.max() < 1

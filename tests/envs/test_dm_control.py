@@ -1,0 +1,119 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import run_command
+from tf_agents.environments import utils
+
+from pisac.config import tasks
+from pisac.envs import dm_control_env
+from pisac.errors import RunFailed
+
+SMALL = {"frame_shape": (24, 24, 3), "render_quality": "plain"}
+
+
+def play(environment, steps=None):
+    generator, spec = np.random.default_rng(0), environment.action_spec()
+    history = [environment.reset()]
+    while not history[-1].is_last() and len(history) - 1 != steps:
+        history.append(environment.step(generator.uniform(spec.minimum, spec.maximum, spec.shape).astype(np.float32)))
+    return history
+
+
+def test_the_task_table_is_the_suites():
+    from dm_control import suite
+
+    assert sorted(tasks.SUITE_TASKS) == sorted(f"{domain}-{task}" for domain, task in suite.ALL_TASKS)
+
+
+def test_it_is_a_valid_tf_agents_environment():
+    environment = dm_control_env.load("quadruped", "walk", episode_length=8, **SMALL)
+    utils.validate_py_environment(environment, episodes=2)
+    assert environment.action_spec().maximum.max() == pytest.approx(1.1)
+
+
+def test_the_repeat_sums_rewards_and_stops_at_the_time_limit_in_every_episode():
+    repeated = dm_control_env.load("cartpole", "balance", action_repeat=7, **SMALL)
+    single = dm_control_env.load("cartpole", "balance", action_repeat=1, frame_shape=(8, 8, 3), render_quality="plain")
+    for _ in range(2):
+        repeated.reset(), single.reset()
+        steps = [repeated.step(np.float32([0.1])) for _ in range(143)]
+        frames = [single.step(np.float32([0.1])).reward for _ in range(1000)]
+        assert [step.is_last() for step in steps] == [False] * 142 + [True]
+        assert steps[-1].discount == 1
+        np.testing.assert_allclose(
+            [step.reward for step in steps], np.add.reduceat(frames, range(0, 1000, 7)), rtol=1e-5
+        )
+
+
+def test_the_stack_is_oldest_first_and_starts_with_one_image_repeated():
+    first, second, third = (step.observation for step in play(dm_control_env.load("walker", "walk", **SMALL), 2))
+    np.testing.assert_array_equal(first, np.tile(first[..., :3], 3))
+    np.testing.assert_array_equal(third[..., :6], second[..., 3:])
+    assert not np.array_equal(third[..., 6:], third[..., 3:6])
+
+
+def test_full_quality_is_dm_controls_own_picture_and_grayscale_has_the_usual_weights():
+    colour = dm_control_env.load("cheetah", "run", frame_stack=1)
+    grey = dm_control_env.load("cheetah", "run", frame_shape=(84, 84, 1), frame_stack=1, grayscale=True)
+    image = colour.reset().observation
+    np.testing.assert_array_equal(image, colour.simulator._physics.render(84, 84, 0))
+    np.testing.assert_allclose(grey.reset().observation[..., 0], image @ [0.299, 0.587, 0.114], atol=0.51)
+
+
+def test_an_episode_depends_on_its_seed_and_not_on_the_episodes_before():
+    used, fresh = (dm_control_env.load("reacher", "easy", **SMALL) for _ in range(2))
+    other = play(used, 5)[-1].observation
+    used.seed(7), fresh.seed(7)
+    ending = play(used, 5)[-1].observation
+    np.testing.assert_array_equal(ending, play(fresh, 5)[-1].observation)
+    assert not np.array_equal(ending, other)
+
+
+def test_a_physics_error_ends_its_episode_like_a_time_limit_and_five_in_a_row_end_the_run():
+    environment = dm_control_env.load("cartpole", "swingup", **SMALL)
+
+    def break_an_episode():
+        environment.reset()
+        environment.simulator._physics.data.qvel[:] = np.nan
+        return environment.step(np.float32([0]))
+
+    for _ in range(4):
+        step = break_an_episode()
+        assert step.is_last() and step.discount == 1 and step.observation.any()
+    with pytest.raises(RunFailed, match="5 episodes in a row"):
+        break_an_episode()
+
+
+@pytest.mark.parametrize("kind", ["colors", "camera", "noise", "background"])
+def test_a_distractor_changes_the_looks_repeatably_and_not_the_physics(kind):
+    plain, first, second = (
+        play(dm_control_env.load("walker", "walk", distractor=k, **SMALL), 6) for k in (None, kind, kind)
+    )
+    assert [step.reward for step in first] == [step.reward for step in plain]
+    np.testing.assert_array_equal(first[-1].observation, second[-1].observation)
+    assert np.abs(first[-1].observation.astype(int) - plain[-1].observation).mean() > 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"MUJOCO_GL": "egl", "PYOPENGL_PLATFORM": "osmesa"}, "disagrees"),
+        ({"MUJOCO_GL": "nonsense"}, "apt-get install"),
+    ],
+)
+def test_a_renderer_that_cannot_work_is_refused_with_the_fix(variables, message, tmp_path):
+    result = run_command("train", "cartpole-swingup", "--config", "debug", cwd=tmp_path, env=os.environ | variables)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("first", ["tensorflow", "dm_control.suite"])
+def test_the_renderer_is_found_whatever_was_imported_first(first):
+    code = f"import {first}\nfrom pisac.envs.dm_control_env import load\nassert load('cartpole', 'swingup').reset().observation.std() > 5"
+    variables = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
+    result = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,113 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pisac.errors import InputError
+from pisac.report import page, runs
+
+TASK = "cartpole-swingup"
+
+
+def make_run(folder, seed, returns, task=TASK, variant=None, grid=None, lines="", **settings):
+    """Each evaluation has two episodes, 1 below and 1 above its mean."""
+    folder.mkdir(parents=True)
+    facts = {"format_version": 1, "status": "running", "task": task, "seed": seed, "variant": variant, "grid": grid}
+    (folder / "run.json").write_text(json.dumps(facts))
+    settings["random_seed"] = seed
+    (folder / "config.gin").write_text(
+        lines + "".join(f"train_pisac.train_eval.{k} = {v!r}\n" for k, v in settings.items())
+    )
+    episodes = [f"{f},0,0,{e},{mean - 1 + 2 * e},{f / 10 + seed}\n" for f, mean in returns.items() for e in (0, 1)]
+    (folder / "eval.csv").write_text(
+        "frames,agent_steps,gradient_steps,episode,return,seconds\n" + "".join(episodes) + "99999999,0,"
+    )
+
+
+def methods(folder):
+    return sorted({(curve.method, curve.task) for curve in runs.read_runs([folder])[0]})
+
+
+def read_csv(path):
+    return list(csv.reader(path.read_text().splitlines()))
+
+
+def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
+    make_run(tmp_path / "runs/a", 0, {50_000: 10, 100_000: 100, 150_000: 400}, num_frames=150_000)
+    make_run(tmp_path / "runs/b", 1, {50_000: 20, 90_000: 200, 120_000: 300}, eval_env_interval=5)
+    make_run(tmp_path / "runs/c", 2, {50_000: 60})
+    shutil.copytree(tmp_path / "runs/a", tmp_path / "copy")
+    page.write([tmp_path / "runs", tmp_path / "runs/a", tmp_path / "copy"], tmp_path / "out", None)
+    scores = read_csv(tmp_path / "out/scores.csv")
+    assert scores[:2] == [["method", "task", "seed", "frames", "return"], ["pisac", TASK, "0", "50000", "10.0"]]
+    assert len(scores) == 8
+    text = (tmp_path / "out/tables.md").read_text()
+    assert f"| {TASK} | 150.0 [100.0, 200.0] (2)† |" in text
+    assert f"| {TASK} | 82.5 [55.0, 110.0] (2) |" in text
+    assert "253.3" in text and "(3) at 50,000–150,000" in text and "500k" not in text
+    points = {row[2]: row[3:] for row in read_csv(tmp_path / "out/curves.csv")}
+    assert (points["50000"][0], points["50000"][3], points["150000"]) == ("30.0", "3", ["400.0", "", "", "1"])
+
+
+def test_runs_that_learn_differently_are_never_one_method(tmp_path):
+    make_run(tmp_path / "a", 0, {1: 1}, lines="pisac.ceb_task.CEB.temperature = 1.0\n")
+    make_run(tmp_path / "b", 0, {1: 1}, learn_ceb=False)
+    make_run(tmp_path / "c", 0, {1: 1}, task="walker-walk", action_repeat=2)
+    assert methods(tmp_path) == [("learn_ceb=False", TASK), ("learn_ceb=True", TASK), ("learn_ceb=True", "walker-walk")]
+
+
+def test_one_label_on_two_configs_is_split_by_what_differs(tmp_path):
+    make_run(tmp_path / "a", 0, {1: 1}, variant="pisac", batch_size=64)
+    make_run(tmp_path / "b", 1, {1: 1}, variant="pisac", batch_size=128)
+    make_run(tmp_path / "c", 0, {1: 1}, variant="drq", grid={"gamma": "0.9"}, gamma=0.9)
+    assert [name for name, _ in methods(tmp_path)] == ["drq gamma=0.9", "pisac batch_size=128", "pisac batch_size=64"]
+
+
+def test_a_report_repeats_keeps_names_as_text_and_needs_no_tensorflow(tmp_path):
+    name = "=<b>$a_1$ & 5%|"
+    for seed in (0, 1):
+        for beta in (0.0, 0.01, 1.0):
+            make_run(
+                tmp_path / f"runs/{seed}-{beta}",
+                seed,
+                {100_000: seed + beta},
+                variant=name,
+                grid={"ceb_beta": str(beta)},
+                ceb_beta=beta,
+                frame_shape=(32, 32, 3),
+            )
+    (tmp_path / "b.csv").write_text(
+        f"Method;Task;Seed;Frames;Return\nDrQ;{TASK};0;96000;700,5\nDrQ;{TASK};0;104000;0\n"
+    )
+    code = "import sys; from pisac import cli; sys.exit(cli.main() or 'tensorflow' in sys.modules)"
+    for out in ("first", "second"):
+        subprocess.run(
+            [sys.executable, "-c", code, "report", "runs", "--out", out, "--baselines", "b.csv"],
+            cwd=tmp_path,
+            check=True,
+        )
+    files = {path.name: path.read_bytes() for path in (tmp_path / "first").iterdir()}
+    assert files == {path.name: path.read_bytes() for path in (tmp_path / "second").iterdir()}
+    assert {"curves_frames.pdf", "curves_hours.png", "across_tasks_100k.pdf", "grid_ceb_beta.png"} <= files.keys()
+    html = files["index.html"].decode()
+    assert (
+        "<b>" not in html
+        and "&lt;b&gt;$a_1$ &amp; 5%" in html
+        and "http" not in html.replace("base64", "").split("data:")[0]
+    )
+    assert "700.5 (1)†" in html and "frame_shape is (32, 32, 3), not (84, 84, 3)" in html
+    assert rb"=\textless{}b\textgreater{}\$a\_1\$ \& 5\%\textbar{}" in files["tables.tex"]
+    assert files["scores.csv"].splitlines()[1].startswith(b"'=<b>")
+
+
+def test_bad_input_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(InputError, match="No run with an evaluation"):
+        page.write([tmp_path], tmp_path / "out", None)
+    make_run(tmp_path / "a", 0, {1: 1})
+    (tmp_path / "b.csv").write_text(f"method,task,seed,frames,return\nX,{TASK},0,5,1\nX,{TASK},0,5,2\n")
+    with pytest.raises(InputError, match="line 3: .* two returns at 5 frames"):
+        page.write([tmp_path], tmp_path / "out", tmp_path / "b.csv")
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,88 @@
+"""Sweeps with real processes, and a real Dask cluster on loopback."""
+
+import os
+import signal
+import subprocess
+
+import distributed
+import psutil
+from helpers import DEBUG_SETTINGS, command, contents, outputs, record, run_command, wait_until
+
+ARGUMENTS = (
+    "sweep",
+    "--task=cartpole-swingup",
+    "--config=debug",
+    "--first_seed=3",
+    *(f"--set={text}" for text in DEBUG_SETTINGS),
+)
+PLAIN = "cartpole-swingup_pisac_seed3"
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        command(*ARGUMENTS, *arguments),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(reference, tmp_path):
+    (tmp_path / "diverge.gin").write_text("train_eval.reward_scale_factor = 1e30")
+    root = tmp_path / "sweep"
+    arguments = ("--root_dir", root, "--variant=pisac", "--variant", tmp_path / "diverge.gin", "--jobs=2")
+    sweep = start(*arguments)
+    wait_until(lambda: list((root / PLAIN).glob("videos/*.gif")))
+    children = psutil.Process(sweep.pid).children(recursive=True)
+    os.killpg(sweep.pid, signal.SIGINT)
+    sweep.communicate()
+    assert (sweep.returncode, record(root / PLAIN)["status"]) == (130, "interrupted")
+    assert children and not any(child.is_running() for child in children)
+
+    result = run_command(*ARGUMENTS, *arguments)
+    assert result.returncode == 1
+    assert "diverge_seed3 failed" in result.stderr and "critic_loss" in result.stderr
+    assert outputs(root / PLAIN) == outputs(reference)
+    assert record(root / PLAIN)["variant"] == "pisac"
+
+    before = contents(root)
+    assert run_command(*ARGUMENTS, "--root_dir", root).returncode == 0
+    changed = run_command(*ARGUMENTS, "--root_dir", root, "--seeds=2", "--set=gamma=0.5")
+    assert (changed.returncode, "gamma was 0.99" in changed.stderr) == (2, True)
+    assert contents(root) == before
+
+
+def test_every_point_is_checked_first_and_index_runs_the_one_that_dry_run_shows(tmp_path):
+    root = tmp_path / "sweep"
+    refused = run_command(*ARGUMENTS, "--root_dir", root, "--grid=frame_shape=[(24, 24, 3), (4, 4, 3)]")
+    assert (refused.returncode, "too small" in refused.stderr) == (2, True)
+    arguments = (*ARGUMENTS, "--root_dir", root, "--variant=sac", "--grid=n_step=[1, 2]", "--frames=240")
+    listing = run_command(*arguments, "--dry_run").stdout.split()
+    assert listing == ["0", "cartpole-swingup_sac_n_step=1_seed3", "1", "cartpole-swingup_sac_n_step=2_seed3"]
+    assert not root.exists()
+    assert run_command(*arguments, "--index=1").returncode == 0
+    assert [path.name for path in root.iterdir()] == listing[3:]
+    assert record(root / listing[3])["grid"] == {"n_step": "2"}
+
+
+def test_a_run_whose_dask_worker_is_killed_resumes_exactly(reference, tmp_path):
+    loopback = {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **loopback) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        (worker,) = client.run(os.getpid).values()
+        sweep = start("--root_dir", tmp_path, "--dask", cluster.scheduler_address)
+        wait_until(lambda: list((tmp_path / PLAIN).glob("videos/*.gif")))
+        os.kill(worker, signal.SIGKILL)
+        _, errors = sweep.communicate(timeout=300)
+    assert sweep.returncode == 0, errors
+    log = (tmp_path / "logs" / f"{PLAIN}.log").read_text()
+    assert "stopped by SIGTERM" in log and "Resuming" in log
+    assert record(tmp_path / PLAIN)["threads"] == record(reference)["threads"]
+    assert outputs(tmp_path / PLAIN) == outputs(reference)

@@ -1,0 +1,60 @@
+"""The docs' examples run, their tables are current and their links lead somewhere."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+from helpers import REPOSITORY, outputs, record, rows, run_command, train
+
+from pisac import cli
+from pisac.sweep import points
+
+EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my code")
+    for name, text in re.findall(r"```\w+\n# (\w+\.(?:py|gin))\n(.*?)```", EXTENDING, re.DOTALL):
+        assert text.count("\n") < 45
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_all_three_examples_train_together_and_resume_exactly_from_anywhere(examples, tmp_path):
+    configs = ["debug", *(examples / f"{name}.gin" for name in ("plain_encoder", "inverse_model", "heavy_pole"))]
+    whole = train(tmp_path / "whole", "num_frames=500", configs=configs, task="heavy_pole-swingup")
+    parts = train(tmp_path / "parts", "num_frames=300", configs=configs, task="heavy_pole-swingup")
+    with (examples / "heavy_pole.py").open("a") as file:
+        file.write("# An edit.\n")
+    result = run_command("train", "--config", parts / "config.gin", "--root_dir", parts, "--frames=500", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr == "warning: The code of heavy_pole has changed since this run last started.\n"
+    assert [outputs(parts)[log] for log in ("train", "eval")] == [outputs(whole)[log] for log in ("train", "eval")]
+    assert all(float(rows(whole / "train.csv")[-1][tag]) for tag in ("InverseModel/Loss", "CEB/Loss"))
+    assert record(whole)["modules"].keys() == {"pisac", "plain_encoder", "inverse_model", "heavy_pole"}
+    assert "PlainEncoder.filters = 8" in (whole / "config.gin").read_text()
+    assert cli.main(["export", str(whole), "--out", str(tmp_path / "export")]) == 0
+
+
+def test_the_settings_page_is_current():
+    script = runpy.run_path(str(REPOSITORY / "scripts/settings_page.py"))
+    assert script["PAGE"].read_text() == script["render"]()
+
+
+def test_the_example_sweep_file_expands(tmp_path):
+    (tmp_path / "a.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (REPOSITORY / "docs/sweeps.md").read_text(), re.DOTALL)[1]
+    )
+    assert len(points.from_arguments(cli.make_parser().parse_args(["sweep", str(tmp_path / "a.toml")]))) == 48
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_commands_parse(page):
+    text = page.read_text().replace("\\\n", " ")
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for line in re.findall(r"^    scripts/pisac (.*)", text, re.MULTILINE):
+        assert cli.make_parser().parse_args(shlex.split(line, comments=True)).handler
