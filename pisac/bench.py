@@ -149,7 +149,7 @@ def run(config: sources.Config) -> None:
     lines = {
         "floor": f"{1000 * median['floor']:,.0f} ms  (bare float32 convolutions of a paper-size update)",
         "update": f"{1000 * median['update']:,.1f} ms",
-        "ratio": f"{statistics.median(ratios):.2f} × the floor  ({min(ratios):.2f} to {max(ratios):.2f} in {_ROUNDS} rounds)",
+        "ratio": f"{statistics.median(ratios):.2f} × the floor  (rounds from {min(ratios):.2f} to {max(ratios):.2f})",
         "dataset": f"{1000 * one_batch:,.1f} ms per batch, in the background; updates wait {waiting:.1%} for it",
         "environment step": f"{1000 * median['step']:,.1f} ms, with the policy",
         "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",

@@ -36,11 +36,10 @@ def _player(
     def play(frames: int, **options: Any) -> Evaluation:
         result = evaluator.run(s.seed if seed is None else seed, frames, episodes or s.num_eval_episodes, **options)
         metrics = result.metrics()
-        print(
-            f"{frames:,} frames: return {metrics['AverageReturn']:.3f} ± {metrics['ReturnStddev']:.3f} "
-            f"(standard deviation of {len(result.returns)} episodes, {min(result.returns):.1f} to {max(result.returns):.1f})",
-            flush=True,
-        )
+        spread = f"standard deviation of {len(result.returns)} episodes"
+        spread += f", from {min(result.returns):.1f} to {max(result.returns):.1f}"
+        mean, deviation = metrics["AverageReturn"], metrics["ReturnStddev"]
+        print(f"{frames:,} frames: return {mean:.3f} ± {deviation:.3f} ({spread})", flush=True)
         return result
 
     with contextlib.closing(evaluator):

@@ -71,9 +71,9 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "action_repeat": s.action_repeat,
         "action": {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
         "policy": {
-            "call": "tf.saved_model.load('policy').signatures['action'](**inputs)['action']",
-            "inputs": {"observation": "uint8", "step_type": "int32", "reward": "float32", "discount": "float32"},
-            "note": "All are batches. Only the observation is read, and the action is the greedy one.",
+            "call": "tf.saved_model.load('policy').action(TimeStep(...), ()).action, which is the greedy action",
+            "time_step": {"step_type": "int32", "reward": "float32", "discount": "float32", "observation": "uint8"},
+            "note": "TimeStep is a namedtuple of these fields, each a batch. Only the observation is read.",
         },
     }
 

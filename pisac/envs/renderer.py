@@ -1,6 +1,7 @@
 """Finds an OpenGL backend that draws. Each candidate is tried in a child process, since a bad driver can crash."""
 
 import functools
+import importlib
 import json
 import os
 import subprocess
@@ -31,8 +32,7 @@ class Renderer(NamedTuple):
 
 def _candidates() -> list[dict[str, str]]:
     """The environment variables to try, best first."""
-    loaded = getattr(sys.modules.get("dm_control._render"), "BACKEND", None)
-    wanted, platform = loaded or os.environ.get("MUJOCO_GL"), os.environ.get("PYOPENGL_PLATFORM")
+    wanted, platform = os.environ.get("MUJOCO_GL"), os.environ.get("PYOPENGL_PLATFORM")
     if wanted in ("egl", "osmesa") and platform and platform != wanted:
         raise InputError(f"MUJOCO_GL={wanted} disagrees with PYOPENGL_PLATFORM={platform}. Unset one of them.")
     if not wanted and sys.platform == "darwin":
@@ -50,7 +50,7 @@ def _candidates() -> list[dict[str, str]]:
 
 @functools.cache
 def choose() -> Renderer:
-    """Sets MUJOCO_GL, which dm_control reads when it is imported. A value that the user set is kept."""
+    """Sets MUJOCO_GL, which dm_control reads at import. A value that the user set is kept."""
     failures = []
     for variables in _candidates():
         try:
@@ -63,6 +63,8 @@ def choose() -> Renderer:
             )
             if child.returncode == 0:
                 os.environ.update(variables)
+                if loaded := sys.modules.get("dm_control._render"):
+                    importlib.reload(loaded)  # Left to itself it picks GLFW, even with no display.
                 renderer = Renderer(**json.loads(child.stdout.splitlines()[-1]))
                 if renderer.in_software and machine.gpus():
                     warn(f"A GPU is present, but {renderer.name} draws on the CPU. Install the driver's EGL library.")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import random_batch, tiny_model
+from tf_agents.agents.sac import tanh_normal_projection_network
 from tf_agents.networks import network
 
 from pisac.agent import variables
@@ -157,11 +158,13 @@ def test_noise_differs_by_step_name_and_seed_and_repeats_otherwise():
     assert len({*draws(0), *draws(1)}) == 8
 
 
+@gin.configurable
+def projection_of_tf_agents(action_spec):
+    return tanh_normal_projection_network.TanhNormalProjectionNetwork(action_spec)
+
+
 def test_a_projection_network_of_tf_agents_can_be_the_actors_last_layer():
-    model = eager_model(
-        "normal_proj_net=@tf_agents.agents.sac.tanh_normal_projection_network.TanhNormalProjectionNetwork"
-    )
-    assert "actor" in changed_parts(model)
+    assert "actor" in changed_parts(eager_model("normal_proj_net=@projection_of_tf_agents"))
 
 
 def test_soft_updates_cover_untrainable_variables_and_touch_a_shared_one_once():

@@ -1,5 +1,6 @@
 """Plays an episode from an export, knowing only its manifest. Run as a script, by test_commands.py."""
 
+import collections
 import json
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from PIL import Image
 folder = Path(sys.argv[1])
 manifest = json.loads((folder / "manifest.json").read_text())
 policy, encoder = (tf.saved_model.load(str(folder / name)) for name in ("policy", "encoder"))
+TimeStep = collections.namedtuple("TimeStep", manifest["policy"]["time_step"])
 environment = suite.load(manifest["domain_name"], manifest["task_name"], {"random": int(sys.argv[2])})
 rendering, spec = manifest["rendering"], manifest["observation"]
 for name, value in rendering["model.vis.quality"].items():
@@ -30,8 +32,8 @@ environment.reset()
 images, observations, actions, total = [draw()] * spec["frame_stack"], [], [], 0.0
 for _ in range(manifest["environment"]["episode_length"] // manifest["action_repeat"]):
     observations.append(np.concatenate(images[-spec["frame_stack"] :], axis=-1))
-    inputs = {name: tf.zeros([1], dtype) for name, dtype in manifest["policy"]["inputs"].items()}
-    actions.append(policy.signatures["action"](**inputs | {"observation": observations[-1][None]})["action"][0])
+    step = TimeStep(*(tf.zeros([1], dtype) for dtype in manifest["policy"]["time_step"].values()))
+    actions.append(policy.action(step._replace(observation=tf.constant(observations[-1][None])), ()).action[0])
     total += sum(environment.step(actions[-1].numpy()).reward for _ in range(manifest["action_repeat"]))
     images.append(draw())
 np.savez(

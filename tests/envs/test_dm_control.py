@@ -113,7 +113,8 @@ def test_a_renderer_that_cannot_work_is_refused_with_the_fix(variables, message,
 
 @pytest.mark.parametrize("first", ["tensorflow", "dm_control.suite"])
 def test_the_renderer_is_found_whatever_was_imported_first(first):
-    code = f"import {first}\nfrom pisac.envs.dm_control_env import load\nassert load('cartpole', 'swingup').reset().observation.std() > 5"
+    code = f"import {first}; from pisac.envs.dm_control_env import load"
+    code += "; assert load('cartpole', 'swingup').reset().observation.std() > 5"
     variables = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
     result = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

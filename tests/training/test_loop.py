@@ -26,8 +26,9 @@ def calls_of(plan, position=None, stop_at=None):
 
 
 def test_the_order_of_calls():
-    assert calls_of(loop.Plan(7, 3, 2)) == "ccL" "cuu" "cuLE" "cu" "cuL" "cuE"  # fmt: skip
-    assert calls_of(loop.Plan(5, 1, 0, steps_per_round=2, updates_per_round=3)) == "ccL" "cuuu" "cLE" "cuuuE"  # fmt: skip
+    assert calls_of(loop.Plan(7, 3, 2)) == "ccL cuu cuLE cu cuL cuE".replace(" ", "")
+    in_rounds = loop.Plan(5, 1, 0, steps_per_round=2, updates_per_round=3)
+    assert calls_of(in_rounds) == "ccL cuuu cLE cuuuE".replace(" ", "")
 
 
 PLANS = st.builds(
