@@ -138,8 +138,7 @@ def run(config: sources.Config) -> None:
         rounds = []
         for _ in range(_ROUNDS):
             times = _train_for_a_while(job, next_batch)
-            for _ in range(dataset.PREFETCH):  # Lets the prefetch finish, so that it does not slow the floor.
-                time.sleep(one_batch)
+            time.sleep(0.05 + one_batch)  # Lets the prefetch finish, so that it does not slow the floor.
             rounds.append(times | {"floor": _seconds(floor)})
     median = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
     ratios = [times["update"] / times["floor"] for times in rounds]

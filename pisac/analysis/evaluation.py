@@ -9,12 +9,12 @@ from typing import Any
 
 from pisac import naming
 from pisac.analysis.stored import StoredRun, open_run
+from pisac.envs.pixels import VIDEO_SIZE
 from pisac.errors import as_bad_input
 from pisac.storage import media, run_dir, snapshots, tables
 from pisac.training import build
 from pisac.training.evaluate import Evaluation, Evaluator
 
-_VIDEO_SIZE = (320, 320)
 _POLL_SECONDS = 1.0
 _COLUMNS = ("frames", "episode", "return")
 
@@ -55,7 +55,9 @@ def once(
             play(frames)
             return
         run_dir.make_output_folder(video.parent)
-        media.write_gif(video, play(frames, film=lambda environment: environment.render(size=_VIDEO_SIZE)).video)
+        media.write_gif(
+            video, play(frames, film=lambda environment: environment.render(size=(VIDEO_SIZE, VIDEO_SIZE))).video
+        )
         print(f"Video: {video}")
 
 

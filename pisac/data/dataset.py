@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from pisac.data.replay import Replay
 
 # Batch k sees only the steps that were collected before update k - LAG, so prefetching cannot race with collection.
 LAG = 32
-PREFETCH = 2
-_HEAD_START_SECONDS = 0.001
+PREFETCH = 1
+_ELEMENT_BYTES, _MOST_TOGETHER = 20_000_000, 6  # The pipeline holds PREFETCH + 3 elements at most, well within LAG.
+_HEAD_START_SECONDS = 0.002
 # The views from which the critic bootstraps. Their offset is n_step, or less where the episode ends sooner.
 BOOTSTRAP_VIEWS = ("x1", "x1_again")
 
@@ -123,32 +124,34 @@ def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
     # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
     held = [sampler]
 
-    def prepare(number: np.ndarray) -> list[np.ndarray]:
-        # Taking a batch is what starts the next one. Without this pause the two threads would fight over Python's
+    # Handing an element over costs more than a small update can hide, so small batches travel several at a time.
+    together = int(np.clip(_ELEMENT_BYTES // sum(tensor.shape.num_elements() for tensor in flat), 1, _MOST_TOGETHER))
+
+    def prepare(start: np.ndarray) -> list[np.ndarray]:
+        # Taking an element is what starts the next one. Without this pause the two threads would fight over Python's
         # lock while the loop is still on its way into the update.
         time.sleep(_HEAD_START_SECONDS)
-        return tf.nest.flatten(held[0].batch(int(number)))
+        return tf.nest.flatten([held[0].batch(int(start) + index) for index in range(together)])
 
-    def read(number: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        return tuple(tf.numpy_function(prepare, [number], [tensor.dtype for tensor in flat]))
+    def read(start: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return tuple(tf.numpy_function(prepare, [start], [tensor.dtype for tensor in flat] * together))
 
     options = tf.data.Options()
     options.autotune.enabled = False
     options.threading.private_threadpool_size = 1
-    dataset = tf.data.Dataset.counter(first).map(tf.autograph.experimental.do_not_convert(read))
+    dataset = tf.data.Dataset.counter(first, together).map(tf.autograph.experimental.do_not_convert(read))
     dataset = dataset.prefetch(PREFETCH).with_options(options)
     if tf.config.list_logical_devices("GPU"):
         dataset = dataset.apply(tf.data.experimental.prefetch_to_device("/GPU:0", 1))
-    iterators: list[Any] = []
 
-    def next_batch() -> Batch:
-        if not iterators:
-            iterators.append(iter(dataset))
-        tensors = next(iterators[0])
-        return Batch(dict(zip(views, tensors)), *tensors[len(views) :])
+    def unpack() -> Generator[Batch, None, None]:
+        for element in dataset:
+            for start in range(0, len(element), len(flat)):
+                tensors = element[start : start + len(flat)]
+                yield Batch(dict(zip(views, tensors)), *tensors[len(views) :])
 
     try:
-        yield next_batch
+        with contextlib.closing(unpack()) as stream:
+            yield stream.__next__
     finally:
-        iterators.clear()
         held.clear()

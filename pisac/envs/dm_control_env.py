@@ -11,7 +11,7 @@ from pisac.config import tasks
 from pisac.config.values import Count, Function, Rule
 from pisac.envs import renderer
 from pisac.envs.distractors import Distractor
-from pisac.envs.pixels import PixelEnvironment, SimulatorFault
+from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment, SimulatorFault
 from pisac.errors import InputError
 
 _SUITE_EPISODE_FRAMES = 1000
@@ -40,8 +40,8 @@ class ControlSimulator:
             return
         self._physics, self._cameras = self._environment.physics, {}
         visual = self._physics.model.vis
-        visual.global_.offheight = max(visual.global_.offheight, self._size[0] * self._supersample)
-        visual.global_.offwidth = max(visual.global_.offwidth, self._size[1] * self._supersample)
+        visual.global_.offheight = max(VIDEO_SIZE, self._size[0] * self._supersample)
+        visual.global_.offwidth = max(VIDEO_SIZE, self._size[1] * self._supersample)
         if self._plain:
             visual.quality.offsamples = visual.quality.shadowsize = 0
 

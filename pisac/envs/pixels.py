@@ -14,6 +14,7 @@ from pisac.envs.distractors import Distractor
 from pisac.errors import RunFailed
 
 MAX_FAULTS_IN_A_ROW = 5
+VIDEO_SIZE = 320
 
 
 class SimulatorFault(Exception):
@@ -89,7 +90,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         return self._images[-1]
 
     def render(self, mode: str = "rgb_array", size: tuple[int, int] | None = None) -> np.ndarray:
-        """The scene in colour, at any size."""
+        """The scene in colour, at the frame's size or at any up to VIDEO_SIZE."""
         self._distractor.frame = self._frames
         return self._distractor.add_noise(self.simulator.render(*(size or self.frame_shape[:2]), self._distractor))
 

@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
 class Evaluator:
     """An episode depends on the weights, the seed, the frame count and its number, and on nothing before it."""
 
-    SIDE_BY_SIDE = 5  # Each environment holds an OpenGL context, which takes 80 MB in software.
+    SIDE_BY_SIDE = 4  # Each environment holds an OpenGL context, which takes 80 MB in software.
 
     def __init__(self, make_environment: Callable[[], PixelEnvironment], policy: PixelPolicy, greedy: bool) -> None:
         self._make_environment, self._policy, self._greedy = make_environment, policy, greedy
