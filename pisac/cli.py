@@ -1,6 +1,7 @@
 """The `pisac` command's arguments. What each command does is in `commands`."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -133,6 +134,8 @@ def make_parser() -> Parser:
 def dispatch(parser: Parser, argv: Sequence[str] | None = None) -> int:
     # NumPy's matrices here are small, and its idle threads would spin on the cores that TensorFlow needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A ± must not end a run whose locale is ASCII.
 
     def handle() -> int | None:
         arguments = parser.parse_args(argv)

@@ -21,7 +21,7 @@ def _default_folder(first: str, arguments: Namespace) -> Path:
     return RUNS / naming.folder_name(
         [
             first,
-            *(sources.find_config(name).stem for name in arguments.config),
+            *(sources.config_name(sources.find_config(name)) for name in arguments.config),
             *(f"{b.argument}={str(b.value).lower()}" for b in bindings if changes_learning(b.key)),
             *([] if arguments.seed is None else [f"seed{arguments.seed}"]),
         ]
@@ -30,11 +30,14 @@ def _default_folder(first: str, arguments: Namespace) -> Path:
 
 def train(arguments: Namespace) -> None:
     """Train on one task. The same command again continues the run."""
-    config = sources.from_command(arguments.task, arguments.config, arguments.set, arguments.seed, arguments.frames)
-    if not config.find("domain_name"):
-        raise InputError("Name a task, as in `pisac train cartpole-swingup`. `pisac list` shows them all.")
-    task = f"{config.get('domain_name')}-{config.get('task_name')}"
-    train_in(arguments.root_dir or _default_folder(task, arguments), config)
+    task = arguments.task
+    if task is None:
+        named = sources.from_command(None, arguments.config, arguments.set)
+        if not named.find("domain_name"):
+            raise InputError("Name a task, as in `pisac train cartpole-swingup`. `pisac list` shows them all.")
+        task = tasks.join_task(named.get("domain_name"), named.get("task_name"))
+    config = sources.from_command(task, arguments.config, arguments.set, arguments.seed, arguments.frames)
+    train_in(arguments.root_dir or _default_folder("-".join(tasks.split_task(task)), arguments), config)
 
 
 def train_in(root_dir: str | Path, config: sources.Config, labels: dict[str, Any] | None = None) -> None:

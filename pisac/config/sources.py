@@ -91,6 +91,11 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     raise InputError(f"No preset or file is named '{name}'. {suggest(Path(name).stem, presets())}")
 
 
+def config_name(path: Path) -> str:
+    """What a config is called in the names of runs. Every run has a config.gin, so that goes by its folder."""
+    return path.resolve().parent.name if path.name == "config.gin" else path.stem
+
+
 def read_file(path: Path, includers: tuple[Path, ...] = ()) -> Config:
     text = syntax.read_text(path)
     stored = text.startswith(STORED_HEADER)

@@ -94,6 +94,14 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self._distractor.frame = self._frames
         return self._distractor.add_noise(self.simulator.render(*(size or self.frame_shape[:2]), self._distractor))
 
+    def fast_forward(self, actions: np.ndarray) -> bool:
+        """Plays `actions`, drawing only the images that stay in the stack. Returns whether they ended the episode."""
+        for remaining, action in zip(range(len(actions), 0, -1), actions):
+            self._current_time_step = self._step(action, draw=remaining <= len(self._images))
+            if self._current_time_step.is_last():
+                return True
+        return False
+
     def close(self) -> None:
         self.simulator.close()
 
@@ -111,7 +119,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self._images.extend([self._draw()] * (self._images.maxlen or 1))
         return self._time_step(ts.StepType.FIRST, 0.0, 1.0)
 
-    def _step(self, action: np.ndarray) -> ts.TimeStep:
+    def _step(self, action: np.ndarray, draw: bool = True) -> ts.TimeStep:
         action = np.clip(action, self.simulator.minimum, self.simulator.maximum)
         total, discount, last = 0.0, 1.0, False
         try:
@@ -122,7 +130,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
                 if last := last or self._frames >= self._episode_length:
                     self._faults = 0
                     break
-            self._images.append(self._draw())
+            self._images.append(self._draw() if draw else self.image)
         except SimulatorFault as fault:
             self._count(fault)
             self._images.append(self.image)  # The broken state is not worth drawing.

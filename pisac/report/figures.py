@@ -38,7 +38,7 @@ def _panels(tasks: Sequence[str], legend: dict[str, dict[str, Any]]) -> tuple[Fi
 
 def _draw(axes: Any, x: np.ndarray, estimate: Estimate, line: dict[str, Any]) -> None:
     axes.plot(x, estimate.value, markevery=max(1, len(x) // 10), **line)
-    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.16, linewidth=0)
+    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.11 * line["linewidth"], linewidth=0)
 
 
 def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str) -> Figure:
@@ -81,7 +81,9 @@ def _intervals(axes: Any, estimates: dict[str, Estimate], colours: Sequence[str]
 def across_tasks(aggregate: Aggregate, styles: Styles) -> Figure:
     """The interquartile mean, the performance profiles, and the probabilities of improvement."""
     rows = max(len(aggregate.scores), len(aggregate.pairs))
-    figure = Figure(figsize=(11 if aggregate.pairs else 7.5, max(2.7, 1 + 0.3 * rows)))
+    figure = Figure(
+        figsize=(11 if aggregate.pairs else 7.5, max(2.7, 1 + 0.3 * rows) + 0.2 * math.ceil(len(aggregate.scores) / 4))
+    )
     figure.suptitle(aggregate.measure.title)
     left, middle, *right = figure.subplots(1, 3 if aggregate.pairs else 2)
     means = {method: statistics.interquartile_mean(scores) for method, scores in aggregate.scores.items()}
@@ -90,10 +92,10 @@ def across_tasks(aggregate: Aggregate, styles: Styles) -> Figure:
     everything = np.concatenate([seeds for scores in aggregate.scores.values() for seeds in scores])
     thresholds = np.linspace(min(0, everything.min()), everything.max(), 101)
     for method, scores in aggregate.scores.items():
-        _draw(middle, thresholds, statistics.profile(scores, thresholds), styles[method] | {"label": _short(method)})
+        _draw(middle, thresholds, statistics.profile(scores, thresholds), styles[method])
     middle.set(xlabel="return τ", ylabel="share of runs above τ")
-    if len(aggregate.scores) <= 4:  # With more, the colours on the left serve as the key.
-        middle.legend(fontsize=7)
+    handles = [Line2D([], [], **styles[method]) for method in means]
+    figure.legend(handles, list(map(_short, means)), loc="outside lower center", ncols=4, handlelength=3)
     for axes in right:
         chances = {f"{x} > {y}": estimate for (x, y), estimate in aggregate.pairs.items()}
         _intervals(axes, chances, [styles[x]["color"] for x, _ in aggregate.pairs])

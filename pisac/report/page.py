@@ -61,6 +61,8 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
         markup.element("p", f"{measure.title}: no run has got this far.") for measure in measures if not measure.scores
     ]
     styles = {method: style.line(index) for index, method in enumerate(dict.fromkeys(method for method, _ in everyone))}
+    for method in styles.keys() - set(our_methods):
+        styles[method] |= {"linewidth": 0.8, "markersize": 2.5, "zorder": 1.9}
 
     parts = [markup.element("p", text) for text in (f"{len(our_curves)} runs. Frames count the action repeat.", *notes)]
     with style.applied():

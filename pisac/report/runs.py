@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import os
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -150,12 +152,17 @@ def _distinguishing(rivals: list[dict[str, str]]) -> set[str]:
     return {key for key in keys if len(values[key]) > 1}
 
 
+def _tidy(name: str) -> str:
+    """One spelling for names that look alike. A spreadsheet may also have turned the seed 1 into 1.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", name).split()))
+
+
 def read_baselines(path: Path, ours: Sequence[Curve]) -> list[Curve]:
     table = Table(path, SCORE_COLUMNS)
     known_tasks = {task.lower(): task for task in (*tasks.SUITE_TASKS, *(curve.task for curve in ours))}
     known_methods: dict[str, str] = {}
     points: dict[tuple[str, str, str], dict[float, float]] = collections.defaultdict(dict)
-    names = zip(*map(table.texts, SCORE_COLUMNS[:3]))
+    names = zip(*(map(_tidy, table.texts(column)) for column in SCORE_COLUMNS[:3]))
     numbers = zip(table.numbers("frames", whole=True), table.numbers("return"))
     for line, (method, task, seed), (frames, value) in zip(table.line_numbers, names, numbers):
         method, task = known_methods.setdefault(method.lower(), method), known_tasks.setdefault(task.lower(), task)
@@ -177,7 +184,7 @@ def read_baselines(path: Path, ours: Sequence[Curve]) -> list[Curve]:
 
 def protocol_notes(curves: Sequence[Curve]) -> list[str]:
     """Where our runs' images or action repeat are not the paper's."""
-    tasks_by_difference: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
+    affected: dict[str, list[Curve]] = collections.defaultdict(list)
     for curve in {(curve.method, curve.task): curve for curve in curves}.values():
         paper = {name: FIELDS[name].default for name in ("frame_shape", "frame_stack", "render_quality", "distractor")}
         if (task_file := sources.task_file(curve.task)) is not None:
@@ -188,9 +195,9 @@ def protocol_notes(curves: Sequence[Curve]) -> list[str]:
             if (ours := curve.settings[f"{TARGET}.{name}"]) != format_value(value)
         ]
         if differences:
-            tasks_by_difference[curve.method, "; ".join(differences)].add(curve.task)
+            affected["; ".join(differences)].append(curve)
     return [
-        f"{method} on {', '.join(sorted(names))} differs from the paper's protocol ({text}), "
-        "so it is not directly comparable with the baselines."
-        for (method, text), names in tasks_by_difference.items()
+        f"Not the paper's protocol, so not directly comparable with the baselines: {text}. That is in "
+        f"{', '.join(sorted({c.method for c in found}))}, on {', '.join(sorted({c.task for c in found}))}."
+        for text, found in affected.items()
     ]

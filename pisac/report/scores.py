@@ -40,8 +40,11 @@ def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf)
     """Between two of its own evaluations a seed is interpolated. Beyond its last one it drops out."""
     own = [curve.hours if by_hours and curve.hours is not None else curve.frames for curve in curves]
     x = np.unique(np.concatenate(own))
-    # Every seed is evaluated at its own times, so the mean starts once all have a value.
-    x = x[(x <= limit) & (x >= (max(xs[0] for xs in own) if by_hours else 0))]
+    if by_hours:
+        # Seeds run at their own speeds. Outside this span the mean would show only the fastest, or the slowest.
+        start, end = max(xs[0] for xs in own), np.median([xs[-1] for xs in own])
+        x = x[(start <= x) & (x <= max(start, end))]
+    x = x[x <= limit]
     x = x[np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))]
     values = np.array([np.interp(x, xs, curve.returns, left=np.nan, right=np.nan) for xs, curve in zip(own, curves)])
     result = np.full((3, len(x)), np.nan)

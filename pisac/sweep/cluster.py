@@ -8,6 +8,7 @@ from typing import Any
 
 from pisac import machine
 from pisac.errors import InputError, describe, warn
+from pisac.storage.run_dir import RunDir
 from pisac.sweep import child
 from pisac.sweep.points import Point
 
@@ -93,8 +94,8 @@ class DaskRunner:
         return ended
 
     def running(self) -> set[str]:
-        """Dask hands workers more tasks than they run, so the runs' logs tell which have started."""
-        return {folder for folder in self._futures if self._points[folder][1].log.exists()}
+        """Dask hands workers more tasks than they run, so the folders' locks tell which are under way."""
+        return {folder for folder in self._futures if RunDir(folder).is_locked()}
 
     def close(self) -> None:
         if self._futures:

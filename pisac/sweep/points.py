@@ -118,7 +118,7 @@ def _variants(names: list[str]) -> dict[str, list[str]]:
     arms: dict[str, list[str]] = {}
     for name in names:
         files = [] if name.lower() == PLAIN_VARIANT else [sources.find_config(name)]
-        label = files[0].stem if files else PLAIN_VARIANT
+        label = sources.config_name(files[0]) if files else PLAIN_VARIANT
         configs = [label if file.parent == sources.PRESETS else str(file.resolve()) for file in files]
         if arms.setdefault(label, configs) != configs:
             raise InputError(f"Two variants are named '{label}'. Rename one of the files.")

@@ -49,7 +49,7 @@ class Collector:
         """
         self._images, self._steps = list(episode.images), list(zip(episode.actions, episode.rewards, episode.discounts))
         self._reset()
-        ended = any(self._environment.step(action).is_last() for action in episode.actions)
+        ended = self._environment.fast_forward(episode.actions)
         self._replay.add_episode(episode, finished=ended)
         return self._finish() if ended else None
 

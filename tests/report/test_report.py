@@ -80,7 +80,7 @@ def test_a_report_repeats_keeps_names_as_text_and_needs_no_tensorflow(tmp_path):
                 frame_shape=(32, 32, 3),
             )
     (tmp_path / "b.csv").write_text(
-        f"Method;Task;Seed;Frames;Return\nDrQ;{TASK};0;96000;700,5\nDrQ;{TASK};0;104000;0\n"
+        f"Method;Task;Seed;Frames;Return\nDrQ;{TASK};0;96000;700,5\ndrq;{TASK};0,0;104000;0\n"
     )
     code = "import sys; from pisac import cli; sys.exit(cli.main() or 'tensorflow' in sys.modules)"
     for out in ("first", "second"):

@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -96,6 +97,20 @@ def test_saving_by_the_clock_disturbs_nothing_and_an_extended_run_adds_only_its_
     assert len(evaluations) == 10
 
 
+def test_a_second_interrupt_leaves_at_once():
+    code = """
+import signal
+from pisac import signals
+with signals.requests_to_stop() as received:
+    signal.raise_signal(signal.SIGINT)
+    print(*received, flush=True)
+    signal.raise_signal(signal.SIGINT)
+    print("still here")
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (130, "2\n", "")
+
+
 def test_a_finished_run_says_so_and_changes_nothing(reference, tmp_path, capsys):
     folder = copy_of(reference, tmp_path)
     before = contents(folder)
@@ -181,8 +196,18 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path):
     stored = np.load(FIXTURES / "format_1_features.npz")
     np.testing.assert_allclose(pisac.load_encoder(folder)(stored["observations"])[0], stored["features"], atol=1e-4)
     earlier = rows(folder / "train.csv")
-    result = run_command("train", "--config", folder / "config.gin", "--root_dir", folder, "--frames", 400)
+    result = run_command(
+        "train",
+        "--config",
+        folder / "config.gin",
+        "--root_dir",
+        folder,
+        "--frames",
+        400,
+        env=os.environ | {"PISAC_THREADS": "1"},
+    )
     assert result.returncode == 0, result.stderr
     assert "at 300 frames" in result.stdout
+    assert record(folder)["threads"] == 2
     assert rows(folder / "train.csv")[:-1] == earlier
     assert rows(folder / "eval.csv")[-1]["frames"] == "400"
