@@ -37,7 +37,7 @@ def information_plane(log: dict[str, np.ndarray], batch_size: int) -> Figure:
         label=f"ceiling, log B = {math.log(batch_size):.2f}",
     )
     axes.set(xlabel="residual information I(X;Z|Y), nats", ylabel="predictive information I(Y;Z), nats")
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside upper left")
     return figure
 
 

@@ -158,7 +158,9 @@ def _recording_the_end(folder: RunDir, record: Record) -> Iterator[None]:
     except Exception as error:
         reason = describe(error) + users_line(error)
         record |= {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
-        raise RunFailed(f"The run failed. {reason} Once that is mended, the same command resumes it.") from error
+        raise RunFailed(
+            f"The run failed: {reason.rstrip('.')}. Once that is mended, the same command resumes it."
+        ) from error
     finally:
         with contextlib.suppress(OSError) if record["status"] == "failed" else contextlib.nullcontext():
             folder.release_space()
