@@ -44,7 +44,7 @@ class MVNormalDiagParamHead(network.Network):
         output_dim: int = 50,
         fc_layers: Sizes | None = (128, 128),
         scale: Positive | None = 1.0,
-        kernel_initializer: str | Function = "glorot_uniform",
+        kernel_initializer: str | Function | None = "glorot_uniform",
         output_bn: bool = True,
         name: str = "MVNormalDiagParamHead",
     ) -> None:

@@ -11,7 +11,7 @@ from pisac.errors import InputError
 
 def dense(units: int, initializer: Any = "glorot_uniform", activation: str | None = None) -> tf.keras.layers.Dense:
     try:
-        initializer = tf.keras.initializers.get(initializer)
+        initializer = tf.keras.initializers.get(initializer or "glorot_uniform")
     except (ValueError, TypeError):
         raise InputError(f"Keras has no initialiser {initializer!r}. Try 'glorot_uniform' or 'orthogonal'.") from None
     # An unseeded Keras initialiser repeats its numbers on every call, so each layer gets one of its own.

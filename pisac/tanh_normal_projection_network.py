@@ -8,7 +8,7 @@ import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
 from tf_agents.networks import network
 
-from pisac.config.values import Function, Positive
+from pisac.config.values import Function, Positive, Weight
 from pisac.encoders import layers
 from pisac.errors import InputError
 
@@ -28,9 +28,9 @@ class TanhNormalProjectionNetwork(network.Network):
     def __init__(
         self,
         sample_spec: Any,
-        min_std: Positive | None = None,
+        min_std: Weight | None = None,
         max_std: Positive | None = None,
-        kernel_initializer: str | Function = "glorot_uniform",
+        kernel_initializer: str | Function | None = "glorot_uniform",
         name: str = "TanhNormalProjectionNetwork",
     ) -> None:
         super().__init__(input_tensor_spec=None, state_spec=(), name=name)

@@ -36,4 +36,4 @@ class PixelPolicy(tf_policy.TFPolicy):
         observations = tf.reshape(time_step.observation, [-1, *self._observation_shape])
         shape = [tf.shape(observations)[0], self.action_spec.shape[0]]
         actions = self._act(observations, tf.zeros(shape) if self._greedy else tf.random.normal(shape, seed=seed))
-        return policy_step.PolicyStep(actions[0] if time_step.observation.shape.rank == 3 else actions, policy_state)
+        return policy_step.PolicyStep(actions[0] if len(time_step.observation.shape) == 3 else actions, policy_state)
