@@ -34,24 +34,35 @@ def _outputs(folder: Path) -> list:
     return [logs, {path.name: path.read_bytes() for name in ("images", "videos") for path in (folder / name).iterdir()}]
 
 
+def _latest_checkpoint(folder: Path) -> str:
+    return max((path.name for path in folder.glob("checkpoints/*.npz")), default="0-0")
+
+
 def kills(root: Path) -> None:
     _start(root / "unbroken").communicate()
-    generator, killed, runs, different = random.Random(0), 0, 0, 0
-    while killed < KILLS:
+    generator, runs, different = random.Random(0), 0, 0
+    killed_after: list[int] = []  # The agent step of the latest checkpoint, at each kill.
+    while len(killed_after) < KILLS:
         runs += 1
+        folder = root / str(runs)
         while True:
-            process = _start(root / str(runs))
+            before, process = _latest_checkpoint(folder), _start(folder)
             assert process.stdout is not None
             process.stdout.readline()  # Before its first line, a run has touched no file.
+            # Restoring and compiling take seconds, so most kills wait for progress, or few would land in training.
+            wait_for_progress = generator.random() < 0.8
+            while wait_for_progress and _latest_checkpoint(folder) == before and process.poll() is None:
+                time.sleep(0.01)
             try:
-                process.communicate(timeout=generator.uniform(0, 3) if killed < KILLS else None)
+                process.communicate(timeout=generator.uniform(0, 1) if len(killed_after) < KILLS else None)
                 break
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.communicate()
-                killed += 1
-        different += process.returncode != 0 or _outputs(root / str(runs)) != _outputs(root / "unbroken")
-    print(f"{killed} kills in {runs} runs; {different} runs differ from the unbroken one")
+                killed_after.append(int(_latest_checkpoint(folder).partition("-")[0]))
+        different += process.returncode != 0 or _outputs(folder) != _outputs(root / "unbroken")
+    print(f"{KILLS} kills, after the checkpoints of agent steps {killed_after}")
+    print(f"{different} of {runs} runs differ from the unbroken one")
     sys.exit(bool(different))
 
 
