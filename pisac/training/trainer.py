@@ -72,7 +72,7 @@ class Trainer(Job):
 
     def _work(self) -> None:
         s = self.settings
-        self._store.delete_outside(0, self.position.agent_steps)
+        self._store.delete_outside(0, self.sampler.replay.steps)  # Episodes from after the checkpoint.
         if self._unfinished and (cut_short := self.collector.resume(self._unfinished)):
             warn("The environment no longer plays the saved episode as it did. That episode ends here.")
             self._keep(cut_short)
