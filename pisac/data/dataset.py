@@ -72,12 +72,14 @@ class RowFormat:
         survival = np.cumprod(np.pad(window.discounts, [(0, 0), (1, 0)], constant_values=1), axis=1)
         weights = survival[:, : self.n_step] * self.gamma ** np.arange(self.n_step)
         stacks = {
-            offset: augment.stack(replay.images(steps, np.minimum(window.length, offset), self.frame_stack))
+            offset: augment.stack(
+                replay.images(steps, np.minimum(window.length, offset), self.frame_stack), self.shift_pad
+            )
             for offset in set(self.offsets.values())
         }
         return Batch(
             views={
-                view: augment.random_shift(stacks[offset], self.shift_pad, seeds.generator(shift_seed, view))
+                view: augment.random_crop(stacks[offset], self.shift_pad, seeds.generator(shift_seed, view))
                 for view, offset in self.offsets.items()
             },
             actions=window.actions[:, : self.frame_stack],

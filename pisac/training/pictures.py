@@ -42,7 +42,8 @@ def of_update(sampler: Sampler, number: int, batch: Batch, reported: dict) -> di
     ends = sampler.replay.window(steps, row.frame_stack + 1).length
     sequences = sampler.replay.images(steps, ends, 2 * row.frame_stack + 1)
     originals = sequences[:, row.frame_stack - 1]
-    crops = [augment.random_shift(originals, row.shift_pad, seeds.generator(number, crop)) for crop in range(_CROPS)]
+    padded = augment.stack(originals[:, None], row.shift_pad)
+    crops = [augment.random_crop(padded, row.shift_pad, seeds.generator(number, crop)) for crop in range(_CROPS)]
     pictures = {"replay/filtered": grid(sequences), "replay/random_crops": grid(np.stack([originals, *crops], axis=1))}
     pictures |= {
         f"ceb/{view}": side_by_side(np.asarray(images)[rows], channels) for view, images in batch.views.items()

@@ -15,7 +15,13 @@ def test_a_shift_is_a_crop_of_tensorflows_symmetric_padding(pad, height, width, 
     offsets = generator.integers(0, 2 * pad + 1, (3, 2))
     padded = tf.pad(images, [[0, 0], [pad, pad], [pad, pad], [0, 0]], "SYMMETRIC").numpy()
     expected = [image[y : y + height, x : x + width] for image, (y, x) in zip(padded, offsets)]
-    np.testing.assert_array_equal(augment.shift(images, offsets, pad), expected)
+    np.testing.assert_array_equal(augment.crop(augment.stack(images[:, None], pad), offsets, pad), expected)
+
+
+@given(st.integers(1, 4), st.integers(1, 5), st.integers(1, 5), st.sampled_from([1, 3]), st.integers(0, 1000))
+def test_a_stack_joins_its_images_channels_oldest_first(count, height, width, channels, seed):
+    images = np.random.default_rng(seed).integers(0, 256, (2, count, height, width, channels), np.uint8)
+    np.testing.assert_array_equal(augment.stack(images), np.concatenate(list(images.swapaxes(0, 1)), axis=-1))
 
 
 def test_rows_and_views_have_offsets_of_their_own_and_a_stack_shares_one():
