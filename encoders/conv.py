@@ -11,6 +11,7 @@ from tf_agents.networks import network
 
 from pisac.config.values import Sizes
 from pisac.encoders.frn import normalize_and_rectify
+from pisac.encoders.precision import conv2d
 from pisac.errors import InputError
 
 # One layer's float32 output for a chunk of images: small enough to stay in the cache from one op to the next.
@@ -97,7 +98,7 @@ class FRNConv(network.Network):
         def convolve(chunk: tf.Tensor) -> tf.Tensor:
             x = tf.cast(chunk, dtype)
             for conv, (kernel, bias, gamma, shift, tau) in zip(self.convs, layers):
-                x = tf.nn.bias_add(tf.nn.conv2d(x, kernel, conv.stride, self._padding), bias)
+                x = conv2d(x, kernel, bias, conv.stride, self._padding)
                 x = normalize_and_rectify(x, gamma, shift)
                 if self._padding == "SAME" and conv is not self.convs[-1]:
                     x = tf.nn.bias_add(x, tf.cast(tau, dtype))

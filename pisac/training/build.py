@@ -23,6 +23,7 @@ from pisac.config.settings import Settings
 from pisac.data import dataset
 from pisac.data.replay import Replay
 from pisac.encoders import FRNConv
+from pisac.encoders.precision import bfloat16_is_native
 from pisac.envs import dm_control_env, gym_env
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError
@@ -208,7 +209,7 @@ def _precision(s: Settings, encoder: Any, earlier: str | None) -> str:
         raise InputError("precision='bfloat16' acts on FRNConv alone, which this e_ctor does not use. Set 'float32'.")
     if s.precision != "auto":
         return s.precision
-    return earlier or ("bfloat16" if applies and runtime.bfloat16_is_fast() else "float32")
+    return earlier or ("bfloat16" if applies and bfloat16_is_native() else "float32")
 
 
 def _agent(s: Settings, action_spec: Any) -> SacAgent:

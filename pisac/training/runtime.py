@@ -1,4 +1,4 @@
-"""TensorFlow's process-wide set-up: threads, GPU memory and precision."""
+"""TensorFlow's process-wide set-up: threads and GPU memory."""
 
 import contextlib
 import logging
@@ -35,11 +35,3 @@ def threads_per_op() -> int:
 def gpu_names() -> list[str]:
     gpus = tf.config.list_physical_devices("GPU")
     return [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
-
-
-def bfloat16_is_fast() -> bool:
-    """Without instructions for it, bfloat16 is emulated and slower than float32."""
-    gpus = tf.config.list_physical_devices("GPU")
-    if gpus:
-        return tf.config.experimental.get_device_details(gpus[0]).get("compute_capability", (0, 0)) >= (8, 0)
-    return machine.cpu_has_bfloat16() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pisac.encoders import FRNConv, SimpleDeconv, conv
+from pisac.encoders import FRNConv, SimpleDeconv, conv, precision
 from pisac.encoders.frn import normalize_and_rectify
 
 
@@ -51,6 +51,25 @@ def test_the_fast_encoder_is_the_textbook_one(padding, dtype, chunked, tolerance
     assert all(got.dtype == tf.float32 for got in ours)
     assert max(errors) < tolerance
     assert (max(errors) > 1e-3) == (dtype == tf.bfloat16)
+
+
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_bfloat16_rounds_results_and_never_the_sums_behind_them(onednn, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)  # With 0, even a CPU that has the instructions does without.
+    generator = np.random.default_rng(0)
+    rounded = [tf.cast(generator.random(shape), tf.bfloat16) for shape in ((64, 15, 15, 8), (3, 3, 8, 8), (8,))]
+
+    @tf.function
+    def results(dtype):
+        operands = [tf.cast(operand, dtype) for operand in rounded]
+        with tf.GradientTape() as tape:
+            tape.watch(operands)
+            y = precision.conv2d(*operands, 2, "VALID")
+        return [y, *tape.gradient(y, operands)]
+
+    for got, wanted in zip(results(tf.bfloat16), results(tf.float32)):
+        assert got.dtype == tf.bfloat16
+        np.testing.assert_allclose(tf.cast(got, tf.float32), wanted, rtol=2**-7)
 
 
 @pytest.mark.parametrize("shape", [(84, 84, 9), (20, 31, 2)])
