@@ -2,10 +2,14 @@
 
 import importlib
 import os
+import platform
 from typing import Any
 
 # Read by TensorFlow's C++ side when it loads, which otherwise warns about CUDA on every CPU machine.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if platform.machine() == "x86_64":
+    # TensorFlow leaves oneDNN off on CPUs without AVX-512, where its convolutions are faster too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import gym_notices.notices  # noqa: E402
 
