@@ -145,6 +145,7 @@ def load(
         raise InputError("task_kwargs may not hold 'random': each episode is seeded from random_seed. Set that.")
     if env_load_fn is None and f"{domain_name}-{task_name}" not in tasks.SUITE_TASKS:
         raise tasks.unknown_task(f"{domain_name}-{task_name}")
+    renderer.limit_threads(render_quality == "plain")
     renderer.choose()
     from dm_control import suite
 

@@ -48,6 +48,15 @@ def _candidates() -> list[dict[str, str]]:
     return candidates
 
 
+def limit_threads(plain: bool) -> None:
+    """Sets how many threads Mesa's software renderer starts with, unless the user has. With 0 the caller draws.
+
+    A small plain image is drawn sooner than it is handed to other threads. The pixels are the same either way.
+    """
+    threads = machine.threads()
+    os.environ.setdefault("LP_NUM_THREADS", str(0 if plain or threads == 1 else threads))
+
+
 @functools.cache
 def choose() -> Renderer:
     """Sets MUJOCO_GL, which dm_control reads at import. A value that the user set is kept."""

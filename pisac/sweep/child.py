@@ -21,8 +21,7 @@ _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.Popen:
     """The run saves and exits when its standard input closes, so it stops with its parent however that ends."""
-    # LP_NUM_THREADS is Mesa's. With 0 it draws on the caller's thread.
-    variables = {machine.THREADS_VARIABLE: str(threads), "LP_NUM_THREADS": str(threads if threads > 1 else 0)}
+    variables = {machine.THREADS_VARIABLE: str(threads)}
     if gpu is not None:
         variables["CUDA_VISIBLE_DEVICES"] = gpu  # The renderer follows it.
     point.log.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from helpers import run_command
 from tf_agents.environments import utils
 
 from pisac.config import tasks
-from pisac.envs import dm_control_env
+from pisac.envs import dm_control_env, renderer
 from pisac.errors import RunFailed
 
 SMALL = {"frame_shape": (24, 24, 3), "render_quality": "plain"}
@@ -118,3 +118,22 @@ def test_the_renderer_is_found_whatever_was_imported_first(first):
     variables = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
     result = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_plain_images_take_no_drawing_threads_unless_the_user_asks_and_look_the_same():
+    if "llvmpipe" not in renderer.choose().name:
+        pytest.skip("Only Mesa's software renderer has such threads.")
+    code = f"""
+import pathlib, zlib
+from pisac.envs.dm_control_env import load
+pixels = load('walker', 'walk', supersample=4, **{SMALL}).reset().observation
+names = [path.read_text() for path in pathlib.Path('/proc/self/task').glob('*/comm')]
+print(sum(name.startswith('llvmpipe') for name in names), zlib.crc32(pixels.tobytes()))
+"""
+    unset = {name: value for name, value in os.environ.items() if name != "LP_NUM_THREADS"} | {"PISAC_THREADS": "2"}
+    default, asked = (
+        subprocess.check_output([sys.executable, "-c", code], env=unset | variables, text=True).split()
+        for variables in ({}, {"LP_NUM_THREADS": "3"})
+    )
+    assert (default[0], asked[0]) == ("0", "3")
+    assert default[1] == asked[1]
