@@ -21,9 +21,9 @@ def stack(images: np.ndarray, pad: int = 0) -> np.ndarray:
 
 def crop(padded: np.ndarray, offsets: np.ndarray, pad: int) -> np.ndarray:
     """Back to [B, H, W, C], each row at its (down, right) offset [B, 2] in 0…2·pad."""
-    size = (padded.shape[1] - 2 * pad, padded.shape[2] - 2 * pad, padded.shape[3])
-    crops = np.lib.stride_tricks.sliding_window_view(padded, size, axis=(1, 2, 3))
-    return crops[np.arange(len(padded)), offsets[:, 0], offsets[:, 1], 0]
+    size = (1, padded.shape[1] - 2 * pad, padded.shape[2] - 2 * pad, padded.shape[3])
+    crops = np.lib.stride_tricks.sliding_window_view(padded, size)
+    return crops[np.arange(len(padded)), offsets[:, 0], offsets[:, 1], 0, 0]
 
 
 def random_crop(padded: np.ndarray, pad: int, generator: np.random.Generator) -> np.ndarray:
