@@ -63,6 +63,7 @@ class Measure:
     note: str
     scores: dict[tuple[str, str], np.ndarray]  # By (method, task); only runs that have the score.
     marks: dict[tuple[str, str], str]
+    caution: str = ""  # For comparisons across tasks, which have no place for marks.
 
     def table(self) -> TextTable:
         methods = list(dict.fromkeys(method for method, _ in self.scores))
@@ -119,7 +120,10 @@ def at_end(groups: Groups) -> Measure:
         ends = sorted({int(curve.frames[-1]) for curve in curves})
         marks[key] = f" at {ends[0]:,}" + (f"–{ends[-1]:,}" if len(ends) > 1 else "")
     note = "Each run's last evaluation, with its frames. Runs may differ in length."
-    return Measure("end", "Return at the end", note, _scores(groups, lambda curve: curve.returns[-1]), marks)
+    lengths = {(task, curve.frames[-1]) for (_, task), curves in groups.items() for curve in curves}
+    unequal = len(lengths) > len({task for _, task in groups})
+    caution = " Runs of one task ended at different frames, which favours the longer ones." * unequal
+    return Measure("end", "Return at the end", note, _scores(groups, lambda curve: curve.returns[-1]), marks, caution)
 
 
 @dataclasses.dataclass
@@ -142,6 +146,7 @@ class Aggregate:
             for method, scores in self.scores.items()
         ]
         note = f"Over {', '.join(self.tasks)}, with 95% intervals that resample the seeds of each task."
+        note += self.measure.caution
         note += f" Left out for lack of a task: {', '.join(self.left_out)}." * bool(self.left_out)
         tables = [
             TextTable(
@@ -151,6 +156,7 @@ class Aggregate:
         if self.pairs:
             pairs = [[*pair, format_estimate(estimate, 2)] for pair, estimate in self.pairs.items()]
             note = "The chance that a run of X beats a run of Y on a random task. 0.5 is no difference."
+            note += self.measure.caution
             tables.append(
                 TextTable(f"{self.measure.title}, probability of improvement", ["X", "Y", "P(X > Y)"], pairs, note)
             )

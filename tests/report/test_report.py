@@ -52,6 +52,16 @@ def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
     assert (points["50000"][0], points["50000"][3], points["150000"]) == ("30.0", "3", ["400.0", "", "", "1"])
 
 
+@pytest.mark.parametrize(("other_end", "cautions"), [(2000, 0), (1000, 2)])
+def test_results_across_tasks_say_when_a_tasks_runs_ended_at_different_frames(other_end, cautions, tmp_path):
+    for variant, end in (("pisac", 2000), ("sac_aug", other_end)):
+        ceb = variant == "pisac"
+        make_run(tmp_path / f"runs/{variant}", 0, {end: 5}, variant=variant, learn_ceb=ceb)
+        make_run(tmp_path / f"runs/{variant}-walk", 0, {9000: 5}, "walker-walk", variant, learn_ceb=ceb)
+    page.write([tmp_path / "runs"], tmp_path / "out", None)
+    assert (tmp_path / "out/tables.md").read_text().count("ended at different frames") == cautions
+
+
 def test_runs_that_learn_differently_are_never_one_method(tmp_path):
     make_run(tmp_path / "a", 0, {1: 1}, lines="pisac.ceb_task.CEB.temperature = 1.0\n")
     make_run(tmp_path / "b", 0, {1: 1}, learn_ceb=False)
