@@ -6,7 +6,7 @@ import gin
 import numpy as np
 import pytest
 from helpers import board_points, outputs, record, rows, run_command, train
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import pisac
 from pisac.config import tasks
@@ -48,7 +48,10 @@ def test_the_folder_holds_the_documented_files(reference):
     assert [int(row["frames"]) for row in rows(reference / "train.csv")] == list(range(100, 1201, 100))
     assert sorted(path.name for path in (reference / "snapshots").iterdir()) == ["000000600.npz", "000001200.npz"]
     assert len(list((reference / "checkpoints").iterdir())) == 2
-    assert Image.open(reference / "videos" / "000001200.gif").n_frames > 10
+    # A GIF joins equal neighbours, so how many images it holds depends on the policy, and its length does not.
+    videos = [Image.open(reference / "videos" / f"{frames:09d}.gif") for frames in (300, 600, 900, 1200)]
+    assert [sum(image.info["duration"] for image in ImageSequence.Iterator(video)) for video in videos] == [30 * 40] * 4
+    assert max(video.n_frames for video in videos) > 10
     assert len(list((reference / "images").glob("*_ceb_x0.png"))) == 4
     facts = record(reference)
     assert (facts["status"], facts["task"], facts["seed"], facts["format_version"]) == (
