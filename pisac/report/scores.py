@@ -154,13 +154,20 @@ class Aggregate:
             )
         ]
         if self.pairs:
-            pairs = [[*pair, format_estimate(estimate, 2)] for pair, estimate in self.pairs.items()]
-            note = "The chance that a run of X beats a run of Y on a random task. 0.5 is no difference."
-            note += self.measure.caution
-            tables.append(
-                TextTable(f"{self.measure.title}, probability of improvement", ["X", "Y", "P(X > Y)"], pairs, note)
-            )
+            tables.append(self._pairs_table())
         return tables
+
+    def _pairs_table(self) -> TextTable:
+        rows = []
+        for (x, y), chance in self.pairs.items():
+            ratio = statistics.ratio_of_means(self.scores[x], self.scores[y])
+            rows.append([x, y, format_estimate(chance, 2), "–" if ratio is None else format_estimate(ratio, 2)])
+        note = (
+            "P is the chance that a run of X beats a run of Y on a random task, and 0.5 is no difference. "
+            "There is no ratio where a score is negative or Y's mean may be 0."
+        )
+        header = ["X", "Y", "P(X > Y)", "mean of X / mean of Y"]
+        return TextTable(f"{self.measure.title}, probability of improvement", header, rows, note + self.measure.caution)
 
 
 def aggregate(measure: Measure, our_methods: Sequence[str]) -> Aggregate | None:

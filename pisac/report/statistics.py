@@ -40,10 +40,11 @@ def _estimate(resampled: np.ndarray, samples: Scores) -> Estimate:
     return Estimate(resampled[0], low, high)
 
 
-def _task_means(scores: Scores, of_seed: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-    return sum(_weights(len(seeds), task) @ of_seed(seeds) for task, seeds in enumerate(scores)) / np.float64(
-        len(scores)
-    )
+def _task_means(
+    scores: Scores, of_seed: Callable[[np.ndarray], np.ndarray] = np.asarray, first_stream: int = 0
+) -> np.ndarray:
+    per_task = [_weights(len(seeds), stream) @ of_seed(seeds) for stream, seeds in enumerate(scores, first_stream)]
+    return sum(per_task) / np.float64(len(scores))
 
 
 def mean(scores: Scores) -> Estimate:
@@ -70,3 +71,11 @@ def probability_of_improvement(first: Scores, second: Scores) -> Estimate:
         wins = (np.sign(ours[:, None] - theirs) + 1) / 2
         per_task.append(np.sum((_weights(len(ours), task) @ wins) * _weights(len(theirs), len(first) + task), axis=1))
     return _estimate(np.mean(per_task, axis=0), [*first, *second])
+
+
+def ratio_of_means(first: Scores, second: Scores) -> Estimate | None:
+    """Each side is resampled on its own. None where a ratio means nothing: a negative score, or a divisor of 0."""
+    divisors = _task_means(second, first_stream=len(first))
+    if min(seeds.min() for seeds in (*first, *second)) < 0 or not divisors.all():
+        return None
+    return _estimate(_task_means(first) / divisors, [*first, *second])

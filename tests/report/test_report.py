@@ -62,6 +62,14 @@ def test_results_across_tasks_say_when_a_tasks_runs_ended_at_different_frames(ot
     assert (tmp_path / "out/tables.md").read_text().count("ended at different frames") == cautions
 
 
+@pytest.mark.parametrize(("baseline", "ratio"), [(200, "1.50"), (0, "–")])
+def test_a_pair_of_methods_has_the_ratio_of_their_means(baseline, ratio, tmp_path):
+    make_run(tmp_path / "runs/a", 0, {1000: 300}, variant="pisac")
+    make_run(tmp_path / "runs/b", 0, {1000: baseline}, variant="sac_aug", learn_ceb=False)
+    page.write([tmp_path / "runs"], tmp_path / "out", None)
+    assert f"| 1.00 | {ratio} |" in (tmp_path / "out/tables.md").read_text()
+
+
 def test_runs_that_learn_differently_are_never_one_method(tmp_path):
     make_run(tmp_path / "a", 0, {1: 1}, lines="pisac.ceb_task.CEB.temperature = 1.0\n")
     make_run(tmp_path / "b", 0, {1: 1}, learn_ceb=False)

@@ -31,3 +31,16 @@ def test_estimates_and_intervals_agree_with_rliable():
     np.testing.assert_allclose([ours.low, ours.high], interval["x"][:, 0], atol=0.03)
     chance = statistics.probability_of_improvement(list(first.T), list(second.T)).value
     assert chance == pytest.approx(metrics.probability_of_improvement(first, second))
+
+
+def test_a_ratio_resamples_its_two_sides_apart():
+    assert statistics.ratio_of_means(FIRST, SECOND).value == pytest.approx((26.5 + 3.75) / (2 + 4))
+    same = [np.array([10.0, 30.0])]
+    assert tuple(statistics.ratio_of_means(same, same)) == pytest.approx((1, 1 / 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [([1, 2], [0, 0]), ([1, 2], [0, 5]), ([-1, -2], [-3, -4]), ([-1, 9], [1])]
+)
+def test_there_is_no_ratio_of_negative_scores_or_to_a_mean_that_may_be_zero(first, second):
+    assert statistics.ratio_of_means([np.array(first)], [np.array(second)]) is None
