@@ -3,5 +3,6 @@
 from pisac.encoders.conv import FRNConv
 from pisac.encoders.decoders import SimpleDeconv
 from pisac.encoders.heads import MVNormalDiagParamHead
+from pisac.encoders.relu import ReluConv
 
-__all__ = ["FRNConv", "MVNormalDiagParamHead", "SimpleDeconv"]
+__all__ = ["FRNConv", "MVNormalDiagParamHead", "ReluConv", "SimpleDeconv"]

@@ -2,12 +2,16 @@
 
 import contextlib
 import difflib
+import os
 import signal
 import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+TRACEBACK_VARIABLE = "PISAC_TRACEBACK"
+_collections: list[list[str]] = []
 
 
 class InputError(ValueError):
@@ -44,11 +48,12 @@ def users_line(error: BaseException) -> str:
     """Names the innermost line of the user's own code that `error` passed through, if any."""
     package = Path(__file__).resolve().parent
     ours = [package, (package / "encoders").resolve(), Path(sysconfig.get_path("stdlib")).resolve()]
-    frames = traceback.extract_tb(error.__traceback__)
-    for frame in reversed(frames):
+    if isinstance(error, SyntaxError) and error.filename:
+        return f" (at {error.filename}, line {error.lineno})"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
         if path.is_file() and "site-packages" not in path.parts and not any(map(path.resolve().is_relative_to, ours)):
-            return f" (at {frame.filename}, line {frame.lineno})"
+            return f" (at {frame.filename}, line {frame.lineno}; {TRACEBACK_VARIABLE}=1 shows the whole traceback)"
     return ""
 
 
@@ -58,13 +63,26 @@ def as_bad_input() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(describe(error)) from error.__cause__
+        raise InputError(describe(error)) from error.__cause__ or error
     except Exception as error:
         raise InputError(f"These settings cannot be built: {describe(error)}{users_line(error)}") from error
 
 
 def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr, flush=True)
+    """The one way to warn. Within a run, each warning is given once, and kept in run.json."""
+    if not any(message in collected for collected in _collections):
+        print(f"warning: {message}", file=sys.stderr, flush=True)
+        for collected in _collections:
+            collected.append(message)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    _collections.append([])
+    try:
+        yield _collections[-1]
+    finally:
+        _collections.pop()
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
@@ -72,6 +90,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
     try:
         return command() or 0
     except (InputError, RunFailed, OSError) as error:
+        if os.environ.get(TRACEBACK_VARIABLE):
+            traceback.print_exception(error)
         print(f"error: {describe(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from pisac import cli, commands
+from pisac import cli, launch
 from pisac.config import sources
 
 
@@ -13,7 +13,7 @@ def _train(arguments: argparse.Namespace) -> None:
     for text in arguments.gin_bindings:
         config += sources.from_text(text, "--gin_bindings")
     config.check_plain_settings()
-    commands.train_in(Path(arguments.root_dir), config)
+    launch.train(Path(arguments.root_dir), config)
 
 
 def main() -> int:

@@ -5,8 +5,7 @@ from typing import Any
 
 from pisac.config import registry
 from pisac.storage.results import Results, load_results
-from pisac.training import session
-from pisac.training.trainer import Trainer
+from pisac.training import run
 
 
 def train_eval(root_dir: str | os.PathLike, **settings: Any) -> Results:
@@ -19,5 +18,5 @@ def train_eval(root_dir: str | os.PathLike, **settings: Any) -> Results:
         RunFailed: The run stopped on a fault. Its last checkpoint is intact.
         KeyboardInterrupt: SIGINT or SIGTERM came, and the run was saved.
     """
-    session.run(root_dir, registry.from_caller(settings), Trainer)
+    run.train(root_dir, registry.from_caller(settings))
     return load_results(root_dir)

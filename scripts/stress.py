@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -68,17 +69,17 @@ def kills(root: Path) -> None:
 
 def long(root: Path) -> None:
     from pisac.config import sources
-    from pisac.training import session, trainer
+    from pisac.training import run
 
     saves = []
 
-    class Watched(trainer.Trainer):
-        def save(self) -> None:
-            start = time.perf_counter()
-            super().save()
-            saves.append((time.perf_counter() - start, psutil.Process().memory_info().rss))
+    def watched(self: run.Run, save: Callable = run.Run.save) -> None:
+        start = time.perf_counter()
+        save(self)
+        saves.append((time.perf_counter() - start, psutil.Process().memory_info().rss))
 
-    session.run(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS, seed=0, frames=12_000), Watched)
+    run.Run.save = watched
+    run.train(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS, seed=0, frames=12_000))
     for tenth in range(10):
         seconds, memory = zip(*saves[tenth * len(saves) // 10 : (tenth + 1) * len(saves) // 10])
         print(f"tenth {tenth + 1}: {1000 * statistics.median(seconds):.0f} ms per save, {max(memory) / 1e6:.0f} MB")

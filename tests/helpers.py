@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from pisac import cli
 from pisac.config import registry, sources
-from pisac.training import build, session
-from pisac.training.trainer import Trainer
+from pisac.training import build
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
@@ -44,9 +44,9 @@ def tiny_config(*assignments):
         yield active
 
 
-def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0)):
+def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0), state_size=0):
     with tiny_config(*assignments) as active:
-        return build.model(active.settings, minimum, maximum)
+        return build.model(active.settings, Spaces(minimum, maximum, state_size))
 
 
 def random_batch(model, seed=0, whole=None):
@@ -55,7 +55,7 @@ def random_batch(model, seed=0, whole=None):
     def draw(spec):
         if spec.dtype == tf.uint8:
             return generator.integers(0, 256, spec.shape, np.uint8)
-        return generator.random(spec.shape, np.float32)
+        return np.ones(spec.shape, bool) if spec.dtype == tf.bool else generator.random(spec.shape, np.float32)
 
     batch = tf.nest.map_structure(draw, model.learner.options.batch_spec)
     return batch._replace(whole=np.ones(len(batch.whole), bool) if whole is None else np.array(whole, bool))
@@ -64,7 +64,7 @@ def random_batch(model, seed=0, whole=None):
 def train(folder, *assignments, configs=("debug",), task="cartpole-swingup", seed=3, **keywords):
     """The reference run's command with more settings, in this process."""
     config = sources.from_command(task, map(str, configs), [*DEBUG_SETTINGS, *assignments], seed)
-    session.run(folder, config + sources.plain("test", **keywords), Trainer)
+    run.train(folder, config + sources.plain("test", **keywords))
     return folder
 
 
@@ -93,25 +93,30 @@ def rows(path):
         return [{key: value for key, value in row.items() if key not in TIMINGS} for row in csv.DictReader(file)]
 
 
-def board_points(run):
+def board_points(folder):
     """Every (tag, step) in a run's event files, in order."""
     return [
         (value.tag, event.step)
-        for path in sorted(run.glob("events.out.tfevents.*"))
+        for path in sorted(folder.glob("events.out.tfevents.*"))
         for event in LegacyEventFileLoader(str(path)).Load()
         for value in event.summary.value
     ]
 
 
-def outputs(run):
+def outputs(folder):
     """What must not depend on how often a run was stopped."""
     return {
-        "eval": rows(run / "eval.csv"),
-        "train": rows(run / "train.csv"),
-        "board": sorted(point for point in board_points(run) if "_vs_Seconds" not in point[0]),
-        "media": {path.name: path.read_bytes() for folder in ("images", "videos") for path in (run / folder).iterdir()},
-        "snapshots": sorted(path.name for path in (run / "snapshots").iterdir()),
+        "eval": rows(folder / "eval.csv"),
+        "train": rows(folder / "train.csv"),
+        "board": sorted(point for point in board_points(folder) if "_vs_Seconds" not in point[0]),
+        "media": {path.name: path.read_bytes() for name in ("images", "videos") for path in folder.glob(f"{name}/*")},
+        "snapshots": sorted(path.name for path in (folder / "snapshots").iterdir()),
     }
+
+
+def pisac_command(*arguments):
+    """In this process."""
+    return cli.main(list(map(str, arguments)))
 
 
 def contents(folder):

@@ -7,7 +7,8 @@ import sys
 import pytest
 from helpers import command, record, run_command
 
-from pisac import bench, cli, commands
+from pisac import cli, launch
+from pisac.cli import bench
 from pisac.config import sources
 
 
@@ -38,7 +39,7 @@ def test_list_shows_tasks_presets_sweeps_and_settings(capsys):
 
 def test_the_default_folder_follows_what_is_learned_and_not_the_budget(monkeypatch):
     folders = []
-    monkeypatch.setattr(commands, "train_in", lambda folder, config: folders.append(str(folder)))
+    monkeypatch.setattr(launch, "train", lambda folder, config: folders.append(str(folder)))
     for extra in ("", "--frames 200k --set num_eval_episodes=3", "--seed 1 --set gamma=0.9"):
         assert cli.main(f"train cartpole-swingup --config cpu {extra}".split()) == 0
     assert folders == ["runs/cartpole-swingup_cpu"] * 2 + ["runs/cartpole-swingup_cpu_gamma=0.9_seed1"]

@@ -1,1 +1,7 @@
-"""Soft Actor-Critic and the update that trains it together with the auxiliary objectives."""
+"""`losses` and `variables`, under the names by which users' objectives import them."""
+
+import sys
+
+from pisac.core import losses, variables
+
+sys.modules.update({f"{__name__}.losses": losses, f"{__name__}.variables": variables})

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,24 +9,45 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.policies import policy_saver
 
-from pisac.agent import variables
-from pisac.analysis.stored import StoredRun, open_run
+from pisac.agents.policy import Policy
+from pisac.analysis.stored import StoredRun, open_run, use_threads_of
 from pisac.config import sources
+from pisac.core import variables
 from pisac.envs import dm_control_env
-from pisac.errors import InputError
-from pisac.storage import run_dir
+from pisac.errors import RunFailed, describe
+from pisac.storage import ledger
 
-_MODELS = ("policy", "encoder")
+_SIGNATURE = ("manifest.json", b'"stack_order": "oldest first')
 
 
 class _Encoder(tf.Module):
+    """Takes a batch of observations, or a single one."""
+
     def __init__(self, encoder: Any, shape: list[int]) -> None:
         super().__init__()
         self.weights = list(variables.named(encoder).values())
-        signature = [tf.TensorSpec([None, *shape], tf.uint8, "observation")]
-        self.__call__ = tf.function(
-            lambda observation: encoder(observation)[0], input_signature=signature, autograph=False
-        )
+
+        def encode(observation: tf.Tensor) -> tf.Tensor:
+            return encoder(observation)[0] if len(observation.shape) > len(shape) else encoder(observation[None])[0][0]
+
+        self.__call__ = tf.function(encode, autograph=False)
+        self.batched = self.__call__.get_concrete_function(tf.TensorSpec([None, *shape], tf.uint8, "observation"))
+        self.__call__.get_concrete_function(tf.TensorSpec(shape, tf.uint8, "observation"))
+
+
+class _ActionsOnly(Policy):
+    """A saved distribution would need TensorFlow Probability to load."""
+
+    def _distribution(self, time_step: Any, policy_state: Any) -> Any:
+        raise NotImplementedError
+
+
+def _save_policy(policy: Policy, folder: str) -> None:
+    saver = policy_saver.PolicySaver(_ActionsOnly(policy.acting))
+    # The saver traces a batch. These add a single time step, with its policy state and without.
+    for arguments in ((policy.time_step_spec, ()), (policy.time_step_spec,)):
+        saver._policy.action.get_concrete_function(*arguments)
+    saver.save(folder)
 
 
 def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
@@ -44,8 +64,21 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
             "frame_stack": s.frame_stack,
             "stack_order": "oldest first, joined on the channel axis; an episode's first image fills the stack",
         },
-        "encoder": {"call": "tf.saved_model.load('encoder')(observations)", "feature_dim": s.conv_feature_dim},
+        "encoder": {
+            "call": "tf.saved_model.load('encoder')(observations)",
+            "feature_dim": run.model.encoders.feature_dim,
+        },
+        "inputs": s.inputs,
     }
+    if s.inputs != "pixels":
+        manifest["state"] = {
+            "shape": [record["state_size"]],
+            "dtype": "float32",
+            "method": "the task's own observation, flattened: its entries in order, or those of state_keys",
+            "note": "With inputs of 'both', the policy's observation is a dict of 'pixels' and 'state'.",
+        }
+    if s.inputs == "state":
+        del manifest["encoder"]
     if record["kind"] != "train":
         return manifest
     loader = "pisac.gym_env.load." if s.domain_name == "gym" else "pisac.dm_control_env.load."
@@ -54,10 +87,10 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
     if s.domain_name == "gym":
         rendering: dict[str, Any] = {"method": "env.render(), resized with Pillow's BOX filter"}
     else:
-        plain = s.render_quality == "plain"
+        plain, camera = s.render_quality == "plain", environment.get("camera_id")
         rendering = {
             "method": "physics.render() at supersample times the size, then Pillow's Image.reduce(supersample)",
-            "camera_id": dm_control_env.camera_of(s.domain_name),
+            "camera_id": dm_control_env.camera_of(s.domain_name) if camera is None else camera,
             "supersample": environment["supersample"],
             "render_flag_overrides": {"shadow": False, "reflection": False} if plain else {},
             "model.vis.quality": {"offsamples": 0, "shadowsize": 0} if plain else {},
@@ -73,28 +106,27 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "policy": {
             "call": "tf.saved_model.load('policy').action(TimeStep(...), ()).action, which is the greedy action",
             "time_step": {"step_type": "int32", "reward": "float32", "discount": "float32", "observation": "uint8"},
-            "note": "TimeStep is a namedtuple of these fields, each a batch. Only the observation is read.",
+            "note": "TimeStep is a namedtuple of these fields, batched or not. Only the observation is read.",
         },
     }
 
 
 def write(root: Path, out: Path, snapshot: int | None) -> Path:
-    """Returns the manifest's path. A pretraining run has only an encoder."""
-    manifest = out / "manifest.json"
-    if not manifest.exists() and any((out / name).exists() for name in _MODELS):
-        raise InputError(f"{out} holds a 'policy' or 'encoder' that is not an export. Choose another folder.")
+    """Returns the manifest's path. A pretraining run has no policy, and a run from state no encoder."""
     logging.getLogger("absl").setLevel(logging.ERROR)  # SavedModel warns of every function that it renames.
-    with open_run(root) as run:
-        frames = run.load(snapshot)
-        with tempfile.TemporaryDirectory(dir=run_dir.make_output_folder(out)) as staging:
-            tf.saved_model.save(
-                _Encoder(run.model.policy.encoder, run.record["observation_shape"]), f"{staging}/encoder"
-            )
-            if run.record["kind"] == "train":
-                policy_saver.PolicySaver(run.model.policy).save(f"{staging}/policy")
-            run_dir.write_text(manifest, json.dumps(_manifest(run, frames), indent=2, default=str) + "\n")
-            for name in _MODELS:
-                shutil.rmtree(out / name, ignore_errors=True)
-                if Path(staging, name).exists():
-                    Path(staging, name).rename(out / name)
-    return manifest
+    use_threads_of(root)
+    with open_run(root) as run, tempfile.TemporaryDirectory() as staging:
+        manifest = _manifest(run, run.load(snapshot))
+        try:
+            if "encoder" in manifest:
+                encoder = _Encoder(run.model.policy.encoder, run.record["observation_shape"])
+                tf.saved_model.save(encoder, f"{staging}/encoder", encoder.batched)
+            if "policy" in manifest:
+                _save_policy(run.model.policy, f"{staging}/policy")
+        except tf.errors.OpError as error:
+            raise RunFailed(f"Cannot write the export in {tempfile.gettempdir()}: {describe(error)}") from error
+        saved = [path for path in Path(staging).rglob("*") if path.is_file()]
+        contents = {path.relative_to(staging).as_posix(): path.read_bytes() for path in saved}
+    contents["manifest.json"] = (json.dumps(manifest, indent=2, default=str) + "\n").encode()
+    ledger.write_output(out, contents, _SIGNATURE)
+    return out / "manifest.json"

@@ -2,20 +2,20 @@
 
 import collections
 import contextlib
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from pisac import seeds
 from pisac.analysis import plots, probes
-from pisac.analysis.stored import StoredRun, open_run
+from pisac.analysis.stored import StoredRun, open_run, use_threads_of
+from pisac.core import seeds
 from pisac.errors import as_bad_input
 from pisac.report import markup, style
-from pisac.storage import results, run_dir, tables
+from pisac.storage import files, ledger, results, tables
 from pisac.training import build
 
+_SIGNATURE = ("index.html", b"<h2>Likeliest futures</h2>")
 _SLIDER_STOPS = 12
 _CANDIDATES = 128
 _SALIENCY_IMAGES = 6
@@ -65,7 +65,7 @@ def _image_slider(run: StoredRun, last_step: int) -> str:
 
 
 def _video(run: StoredRun, frames: int) -> str:
-    videos = [path for numbers, path in run_dir.numbered(run.folder.videos, "*.gif").items() if numbers[0] <= frames]
+    videos = [path for numbers, path in files.numbered(run.folder.videos, "*.gif").items() if numbers[0] <= frames]
     return (
         markup.image(videos[-1].read_bytes(), "an evaluation episode", "gif")
         if videos
@@ -74,13 +74,13 @@ def _video(run: StoredRun, frames: int) -> str:
 
 
 def _futures(run: StoredRun, rollouts: probes.Rollouts, encode: probes.Encode) -> str:
-    ceb, row = run.model.learner.objectives.get("CEB"), dataclasses.replace(run.model.row, shift_pad=0)
+    ceb, row = run.model.learner.objectives.get("CEB"), run.model.row
     steps = np.arange(rollouts.replay.steps)
     whole = steps[rollouts.replay.window(steps, row.steps).length >= row.whole_steps]
     if ceb is None or len(whole) < 2:
         return markup.element("p", "This needs CEB, and episodes that are long enough for it.")
     chosen = seeds.generator(run.settings.seed, "inspected rows").permutation(whole)[:_CANDIDATES]
-    batch = row.gather(rollouts.replay, chosen, 0)
+    batch = row.gather(rollouts.replay, chosen)
     ranking = probes.future_ranking(ceb, encode(batch.views["x0"]), batch)
     newest = (batch.views[view][..., -run.settings.frame_shape[2] :] for view in ("x0", "y0"))
     first = np.mean(ranking[:, 0] == np.arange(len(chosen)))
@@ -90,11 +90,12 @@ def _futures(run: StoredRun, rollouts: probes.Rollouts, encode: probes.Encode) -
 
 def write(root: Path, out: Path, snapshot: int | None) -> Path:
     """Writes the page and probes.csv, and returns the page's path."""
-    with open_run(root) as run, style.applied():
+    use_threads_of(root)
+    with open_run(root, with_ceb=True) as run, style.applied():
         run.require_policy()
+        run.require_encoder()
         s = run.settings
         frames = run.load(snapshot)
-        run_dir.make_output_folder(out)
         with as_bad_input():
             environment = build.environment(s)
         with contextlib.closing(environment):
@@ -121,7 +122,7 @@ def write(root: Path, out: Path, snapshot: int | None) -> Path:
         }
         whole_log = results.load_results(root).train
         log = {name: column[whole_log["frames"] <= frames] for name, column in whole_log.items()}
-        updates = build.plan(s).updates_after(frames // s.action_repeat)
+        updates = run.updates_at(frames)
         content = {
             "Image summaries": _image_slider(run, updates),
             "Evaluation video": _video(run, frames),
@@ -144,8 +145,9 @@ def write(root: Path, out: Path, snapshot: int | None) -> Path:
         (target, *("" if np.isnan(by[target]) else round(by[target], 4) for by in scores.values()))
         for target in rollouts.targets
     ]
-    run_dir.write_text(out / "probes.csv", tables.format_rows([("target", "trained_r2", "untrained_r2"), *rows]))
-    run_dir.write_text(
-        out / "index.html", markup.page(f"{s.task} at {frames:,} frames", [markup.element("p", about), *sections])
-    )
+    texts = {
+        "probes.csv": tables.format_rows([("target", "trained_r2", "untrained_r2"), *rows]),
+        "index.html": markup.page(f"{s.task} at {frames:,} frames", [markup.element("p", about), *sections]),
+    }
+    ledger.write_output(out, {name: text.encode() for name, text in texts.items()}, _SIGNATURE)
     return out / "index.html"

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from pisac.analysis import probes
 from pisac.report import style
-from pisac.training.recorder import effective_rank
+from pisac.summaries.recorder import effective_rank
 
 _PASTS, _BEST_FUTURES = 5, 5
 

@@ -7,11 +7,10 @@ import numpy as np
 import tensorflow as tf
 from scipy import ndimage
 
-from pisac import seeds
-from pisac.agent import losses
-from pisac.agent.policy import PixelPolicy
-from pisac.data import augment
-from pisac.data.dataset import Batch
+from pisac.agents.policy import Policy
+from pisac.core import losses, seeds
+from pisac.core.types import Batch
+from pisac.data import rows
 from pisac.data.replay import Replay
 from pisac.envs.pixels import PixelEnvironment
 from pisac.objectives import CEB
@@ -33,30 +32,30 @@ class Rollouts(NamedTuple):
     held_out: np.ndarray  # bool [N]: whole episodes.
 
     def observations(self, steps: np.ndarray) -> np.ndarray:
-        return augment.stack(self.replay.images(steps, 1, self.frame_stack))
+        return rows.stack(self.replay.images(steps, 1, self.frame_stack))
 
 
-def roll_out(environment: PixelEnvironment, policy: PixelPolicy, seed: int, frame_stack: int) -> Rollouts:
+def roll_out(environment: PixelEnvironment, policy: Policy, seed: int, frame_stack: int) -> Rollouts:
     """Episodes of the policy and of random actions in turn. A good policy alone would visit few states."""
     spec = environment.action_spec()
     length = min(environment.episode_steps, _MOST_EPISODE_STEPS)
     episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
-    replay = Replay(episodes * length + 1, environment.frame_shape, spec.shape[0])
+    replay = Replay(episodes * length + 1, environment.frame_shape, spec.shape[0], environment.state.size)
     states, held_out = [], []
     for episode in range(episodes):
         generator = seeds.generator(seed, "inspection noise", episode)
         environment.seed(seeds.derive(seed, "inspection episode", episode))
         step = environment.reset()
-        replay.start_episode(environment.image)
+        replay.start_episode(environment.image, environment.state)
         for index in range(length):
             if episode % 2:
                 action = generator.uniform(spec.minimum, spec.maximum, spec.shape).astype(np.float32)
             else:
-                action = policy.act(step.observation[None], generator.standard_normal((1, *spec.shape)))[0]
+                observations = tf.nest.map_structure(lambda x: x[None], step.observation)
+                action = policy.act(observations, generator.standard_normal((1, *spec.shape)))[0]
             step = environment.step(action)
-            replay.add(
-                action, step.reward, step.discount, environment.image, bool(step.is_last()) or index == length - 1
-            )
+            last = bool(step.is_last()) or index == length - 1
+            replay.add(action, step.reward, step.discount, environment.image, environment.state, last)
             states.append(environment.simulator.state() | {"reward": np.ravel(step.reward)})
             held_out.append(episode % 6 >= 4)
             if step.is_last():
@@ -84,8 +83,10 @@ def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray)
     training, target = ~held_out, target[:, varying]
     x = (features - features[training].mean(axis=0, dtype=np.float64)) / (features[training].std(axis=0) + 1e-8)
     y = target - target[training].mean(axis=0)
-    gram = x[training].T @ x[training] + _RIDGE * training.sum() * np.eye(x.shape[1])
-    errors = x[held_out] @ np.linalg.solve(gram, x[training].T @ y[training]) - y[held_out]
+    # By singular values, which also serves features that outnumber the rows.
+    left, singular, right = np.linalg.svd(x[training], full_matrices=False)
+    shrunk = singular / (singular**2 + _RIDGE * training.sum())
+    errors = (x[held_out] @ right.T * shrunk) @ (left.T @ y[training]) - y[held_out]
     return float(np.mean(1 - np.mean(errors**2, axis=0) / y[held_out].var(axis=0)))
 
 

@@ -1,29 +1,30 @@
 """Checks that take several settings at once. Those that need a network's shapes are made where it is built."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
-from pisac.config.settings import CEB, FIELDS, TARGET, Settings
+from pisac.config.settings import AGENT, CEB, FIELDS, TARGET, Settings
 from pisac.config.sources import short_key
 from pisac.config.syntax import Binding
 from pisac.errors import InputError
 
 _OF_OBJECTIVES = ("feature_lr", "feature_lr_schedule", "feature_grad_clip")
+_OF_IMAGES = ("augmentations", "image_aug_type", "shift_pad", "distractor", "e_ctor")
+_UNREAD = "nothing in this run reads it"
 
 
 def check_networks(settings: Settings) -> None:
     """Refuses settings from which no update can be built."""
     s = settings
-    if s.image_aug_type and s.shift_pad > min(s.frame_shape[:2]):
-        raise InputError(f"shift_pad={s.shift_pad} is larger than the {s.frame_shape[:2]} images. Lower it.")
-    if s.use_augmented_q and not (s.image_aug_type and s.shift_pad):
+    if s.inputs == "state" and (s.has_objectives or s.init_encoder_from or s.use_augmented_q):
+        raise InputError(
+            "inputs='state' has no images and no encoder, so CEB, objectives, init_encoder_from and use_augmented_q "
+            "make no sense with it. Add --config state last, or set inputs='both'."
+        )
+    if s.use_augmented_q and not (s.image_aug_type and s.shift_pad if s.augmentations is None else s.augmentations):
         raise InputError("use_augmented_q needs random shifts. Set image_aug_type='random_shifting' and a shift_pad.")
     if s.has_objectives and s.batch_size < 2:
         raise InputError("batch_size=1 leaves an auxiliary objective no negatives. Use at least 2.")
-    if s.learn_ceb and (s.e_head_ctor is None) != (s.b_head_ctor is None) and s.conv_feature_dim != s.ceb_feature_dim:
-        raise InputError(
-            f"With one head of None, conv_feature_dim ({s.conv_feature_dim}) must equal ceb_feature_dim "
-            f"({s.ceb_feature_dim})."
-        )
     if s.profile_steps and s.profile_steps[0] > s.profile_steps[1]:
         raise InputError(f"profile_steps={s.profile_steps} ends before it starts. Give (first, last).")
     if s.use_xla and not s.use_tf_functions:
@@ -50,9 +51,22 @@ def check_collection(settings: Settings, row_steps: int, whole_steps: int, episo
         )
 
 
-def _idle_settings(s: Settings) -> dict[str, str]:
+class Watched:
+    """Stands in for the settings, and notes which of them the parts read."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.read = settings, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._settings, name)
+        self.read.add(name)
+        return value
+
+
+def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
     """The plain settings that this run does not read, and why."""
-    idle = {}
+    of_parts = [name for name, field in FIELDS.items() if field.metadata["group"] in (CEB, AGENT)]
+    idle = dict.fromkeys(set(of_parts) - {*read, "hooks"}, _UNREAD)
     if not s.ceb_generative_ratio:
         idle["ceb_generative_items"] = "ceb_generative_ratio is 0"
     if s.e_head_ctor is None:
@@ -61,14 +75,15 @@ def _idle_settings(s: Settings) -> dict[str, str]:
         idle["ceb_backward_encode_rewards"] = "b_head_ctor is None"
     if s.e_head_ctor is None and s.b_head_ctor is None:
         idle["ceb_feature_dim"] = "both heads are None"
-    if not s.learn_ceb:
-        names = [name for name, field in FIELDS.items() if field.metadata["group"] == CEB and name != "learn_ceb"]
-        idle |= dict.fromkeys(names, "learn_ceb is False")
     if not s.has_objectives:
         names = ["initial_feature_step", *(() if s.shared_encoder_pass else _OF_OBJECTIVES)]
         idle |= dict.fromkeys(names, "there is no auxiliary objective")
-    if not s.image_aug_type:
+    if s.augmentations is not None:
+        idle["image_aug_type"] = "augmentations replaces it"
+    elif not s.image_aug_type:
         idle["shift_pad"] = "image_aug_type is None"
+    if s.inputs == "state":
+        idle |= dict.fromkeys(_OF_IMAGES, "inputs='state' has no images")
     if s.domain_name == "gym":
         idle["render_quality"] = "Gymnasium draws its own images"
     if s.num_frames is not None:
@@ -76,10 +91,12 @@ def _idle_settings(s: Settings) -> dict[str, str]:
     return idle
 
 
-def warnings(settings: Settings, bindings: dict[str, Binding], unread: Iterable[Binding]) -> list[str]:
-    """A line for each binding of the user's that has no effect."""
-    reasons = [(binding, "nothing in this run reads it") for binding in unread]
-    for name, reason in _idle_settings(settings).items():
+def warnings(
+    settings: Settings, bindings: dict[str, Binding], unread: Iterable[Binding], read: Collection[str]
+) -> list[str]:
+    """A line for each binding of the user's that has no effect. `read` names the plain settings that parts read."""
+    reasons = [(binding, _UNREAD) for binding in unread]
+    for name, reason in _idle_settings(settings, read).items():
         if (binding := bindings.get(f"{TARGET}.{name}")) and binding.value is not None:
             reasons.append((binding, reason))
     return [f"{b.origin}: {short_key(b.key)} has no effect: {reason}." for b, reason in reasons if not b.shipped]

@@ -25,15 +25,18 @@ from pisac.config import sources, syntax, values
 from pisac.config.settings import CALLBACKS, FIELDS, TARGET, Settings, changes_learning
 from pisac.config.sources import Config
 from pisac.config.syntax import Binding, Macro, Reference
-from pisac.errors import InputError, describe, suggest
+from pisac.errors import InputError, describe, suggest, users_line
 
 _LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras")
 _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 
 @contextlib.contextmanager
-def activate(config: Config) -> Iterator["ActiveConfig"]:
-    """Inside, gin holds `config` and nothing else. Afterwards gin and `sys.path` are as they were."""
+def activate(config: Config, lenient: bool = False) -> Iterator["ActiveConfig"]:
+    """Inside, gin holds `config` and nothing else. Afterwards gin and `sys.path` are as they were.
+
+    If `lenient`, a module or a part that cannot be found is an error only where a setting refers to it.
+    """
     stores = (gin_state._CONFIG, gin_state._OPERATIVE_CONFIG, gin_state._SINGLETONS)
     before, path_before = [dict(store) for store in stores], list(sys.path)
     try:
@@ -42,12 +45,26 @@ def activate(config: Config) -> Iterator["ActiveConfig"]:
         sys.path[:0] = [str(folder) for folder in dict.fromkeys([Path.cwd(), *config.folders])]
         importlib.invalidate_caches()
         with gin.unlock_config(), gin.config_scope(None):
-            yield ActiveConfig(config)
+            yield _without_missing_parts(config) if lenient else ActiveConfig(config)
     finally:
         sys.path[:] = path_before
         for store, content in zip(stores, before):
             store.clear()
             store.update(content)
+
+
+def _without_missing_parts(config: Config) -> "ActiveConfig":
+    problems = []
+    for statement in config.imports:
+        try:
+            _import(statement)
+        except InputError as problem:
+            problems.append(problem)
+    known = [b for b in config.bindings if gin_state._REGISTRY.matching_selectors(b.target.rpartition("/")[2])]
+    try:
+        return ActiveConfig(Config(tuple(known)))
+    except InputError as error:
+        raise [*problems, error][0] from None
 
 
 def from_caller(keywords: dict[str, Any]) -> Config:
@@ -97,10 +114,11 @@ def _leaves(value: Any) -> list[Any]:
 
 
 def _lookup(name: str, origin: str = "") -> tuple[str, gin_state.Configurable]:
-    """The scope prefix and the configurable of `scope/selector`. Of several matches, pisac's own wins."""
+    """The scope prefix and the configurable of `scope/selector`. The user's own wins, and then pisac's."""
     selector = name.rpartition("/")[2]
     matches = gin_state._REGISTRY.matching_selectors(selector)
-    matches = [match for match in matches if match.startswith("pisac.") and len(matches) > 1] or matches
+    users = [match for match in matches if _is_users(_home(gin_state._REGISTRY[match])) and not match.startswith("tf.")]
+    matches = users or [match for match in matches if match.startswith("pisac.")] or matches
     if not matches:
         depth = selector.count(".") + 1
         known = [key for key, _ in gin_state._REGISTRY.items() if not key.startswith("tf_agents.")]
@@ -281,4 +299,7 @@ def _import(statement: syntax.Import) -> None:
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(error.name or "")
         hint = " Put it in the working directory or beside the gin file." if missing else ""
-        raise InputError(f"{statement.origin}: cannot import {statement.module} ({describe(error)}).{hint}") from error
+        where = "" if missing else users_line(error)
+        raise InputError(
+            f"{statement.origin}: cannot import {statement.module} ({describe(error)}){where}.{hint}"
+        ) from error

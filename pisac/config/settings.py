@@ -25,7 +25,7 @@ def _setting(group: str, default: Any, doc: str) -> Any:
     return dataclasses.field(default=default, metadata={"group": group, "doc": doc})
 
 
-TASK, DATA, ENCODER, CEB, SAC, SPEED = "Task", "Data", "Encoder", "CEB", "SAC", "Speed"
+TASK, DATA, ENCODER, CEB, AGENT, SPEED = "Task", "Data", "Encoder", "CEB", "Agent", "Speed"
 LENGTH, EVALUATION, OUTPUT = "Length", "Evaluation", "Output"
 
 
@@ -37,6 +37,8 @@ class Settings:
     random_seed: Seed | None = _setting(TASK, None, "Decides every random draw. None draws a seed and records it.")
     domain_name: str = _setting(TASK, "cartpole", "A Control Suite domain, or 'gym'.")
     task_name: str = _setting(TASK, "swingup", "A task of that domain, or a Gymnasium ID.")
+    inputs: Literal["pixels", "state", "both"] = _setting(
+        TASK, "pixels", "What the agent sees: images, the simulator's own observation, or both.")
     frame_shape: tuple[Size, Size, Size] = _setting(TASK, (84, 84, 3), "Height, width and channels of one image.")
     frame_stack: Size = _setting(TASK, 3, "Images in an observation, K.")
     action_repeat: Size = _setting(TASK, 4, "Frames in an agent step.")
@@ -50,6 +52,8 @@ class Settings:
     replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
     batch_size: Count = _setting(DATA, 256, "Rows in a batch, B.")
     image_aug_type: Literal["random_shifting"] | None = _setting(DATA, "random_shifting", "None turns shifts off.")
+    augmentations: tuple[Function, ...] | None = _setting(
+        DATA, None, "Applied to every view, in order, in place of `image_aug_type`.")
     shift_pad: Whole = _setting(DATA, 4, "The largest random shift, in pixels.")
     n_step: Size = _setting(DATA, 1, "Rewards that the critic's target sums before it bootstraps.")
 
@@ -57,7 +61,7 @@ class Settings:
     conv_feature_dim: Size = _setting(ENCODER, 50, "Size of the encoder's feature.")
     objectives: tuple[Function | tuple[Function, Weight], ...] = _setting(
         ENCODER, (), "Auxiliary objectives beside CEB, each `@name` or `(@name, weight)`.")
-    initial_feature_step: Whole = _setting(ENCODER, 0, "Updates of the objectives alone, before SAC starts.")
+    initial_feature_step: Whole = _setting(ENCODER, 0, "Updates of the objectives alone, before the agent learns.")
     feature_lr: Weight = _setting(ENCODER, 3e-4, "Learning rate of the objectives.")
     feature_lr_schedule: Schedule | None = _setting(ENCODER, None, "Multiplies `feature_lr`.")
     feature_grad_clip: Positive | None = _setting(ENCODER, None, "Largest norm of each of their gradient tensors.")
@@ -80,30 +84,34 @@ class Settings:
         CEB, 0.05, "How fast the backward encoder follows the forward one. With None it is learned.")
     train_next_frame_decoder: bool = _setting(CEB, False, "Trains a probe that draws the future from z.")
 
-    use_critic_grad: bool = _setting(SAC, True, "The critic's loss trains the encoder.")
-    use_augmented_q: bool = _setting(SAC, False, "Averages targets and adds losses over two shifts, as DrQ does.")
-    actor_fc_layers: Sizes | None = _setting(SAC, (256, 256), "The actor's hidden layers.")
-    critic_obs_fc_layers: Sizes | None = _setting(SAC, None, "A critic's layers on the feature.")
-    critic_action_fc_layers: Sizes | None = _setting(SAC, None, "A critic's layers on the action.")
-    critic_joint_fc_layers: Sizes | None = _setting(SAC, (256, 256), "A critic's layers on both.")
-    actor_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of the actor's hidden layers.")
-    critic_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of a critic's hidden layers.")
-    critic_last_kernel_init: Initializer = _setting(SAC, "glorot_uniform", "Initialiser of a critic's last layer.")
+    agent_ctor: Function = _setting(AGENT, Reference("pisac.sac_agent.SacAgent"), "Makes the agent.")
+    actor_ctor: Function = _setting(AGENT, Reference("pisac.networks.Actor"), "Makes its actor.")
+    critic_ctor: Function = _setting(AGENT, Reference("pisac.networks.Critic"), "Makes each of its critics.")
+    hooks: tuple[Function, ...] = _setting(AGENT, (), "Each is called with the run, at its own interval.")
+    use_critic_grad: bool = _setting(AGENT, True, "The critic's loss trains the encoder.")
+    use_augmented_q: bool = _setting(AGENT, False, "Averages targets and adds losses over two shifts, as DrQ does.")
+    actor_fc_layers: Sizes | None = _setting(AGENT, (256, 256), "The actor's hidden layers.")
+    critic_obs_fc_layers: Sizes | None = _setting(AGENT, None, "A critic's layers on the feature.")
+    critic_action_fc_layers: Sizes | None = _setting(AGENT, None, "A critic's layers on the action.")
+    critic_joint_fc_layers: Sizes | None = _setting(AGENT, (256, 256), "A critic's layers on both.")
+    actor_kernel_init: Initializer = _setting(AGENT, "glorot_uniform", "Initialiser of the actor's hidden layers.")
+    critic_kernel_init: Initializer = _setting(AGENT, "glorot_uniform", "Initialiser of a critic's hidden layers.")
+    critic_last_kernel_init: Initializer = _setting(AGENT, "glorot_uniform", "Initialiser of a critic's last layer.")
     normal_proj_net: Function = _setting(
-        SAC, Reference("pisac.sac_agent.sac_normal_projection_net"), "Makes the actor's last layer.")
-    target_update_tau: Fraction = _setting(SAC, 0.005, "How fast the target critics and target encoder follow.")
-    target_update_period: Count = _setting(SAC, 1, "Updates between their soft updates.")
-    actor_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the actor.")
-    critic_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the critics.")
-    alpha_learning_rate: Weight = _setting(SAC, 3e-4, "Learning rate of the temperature.")
-    actor_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `actor_learning_rate`.")
-    critic_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `critic_learning_rate`.")
-    alpha_lr_schedule: Schedule | None = _setting(SAC, None, "Multiplies `alpha_learning_rate`.")
+        AGENT, Reference("pisac.sac_agent.sac_normal_projection_net"), "Makes the actor's last layer.")
+    target_update_tau: Fraction = _setting(AGENT, 0.005, "How fast the target critics and target encoder follow.")
+    target_update_period: Count = _setting(AGENT, 1, "Updates between their soft updates.")
+    actor_learning_rate: Weight = _setting(AGENT, 3e-4, "Learning rate of the actor.")
+    critic_learning_rate: Weight = _setting(AGENT, 3e-4, "Learning rate of the critics.")
+    alpha_learning_rate: Weight = _setting(AGENT, 3e-4, "Learning rate of the temperature.")
+    actor_lr_schedule: Schedule | None = _setting(AGENT, None, "Multiplies `actor_learning_rate`.")
+    critic_lr_schedule: Schedule | None = _setting(AGENT, None, "Multiplies `critic_learning_rate`.")
+    alpha_lr_schedule: Schedule | None = _setting(AGENT, None, "Multiplies `alpha_learning_rate`.")
     td_errors_loss_fn: Function | None = _setting(
-        SAC, None, "Gives a loss per row from (targets, predictions). None is the squared error.")
-    gamma: Fraction = _setting(SAC, 0.99, "Discount per agent step.")
-    reward_scale_factor: float = _setting(SAC, 1.0, "Multiplies rewards in the critic's target.")
-    gradient_clipping: Positive | None = _setting(SAC, None, "Largest norm of each of SAC's gradient tensors.")
+        AGENT, None, "Gives a loss per row from (targets, predictions). None is the squared error.")
+    gamma: Fraction = _setting(AGENT, 0.99, "Discount per agent step.")
+    reward_scale_factor: float = _setting(AGENT, 1.0, "Multiplies rewards in the critic's target.")
+    gradient_clipping: Positive | None = _setting(AGENT, None, "Largest norm of each of the agent's gradient tensors.")
 
     shared_encoder_pass: bool = _setting(SPEED, False, "One pass of the encoder serves the critic and the objectives.")
     precision: Literal["float32", "bfloat16", "auto"] = _setting(
@@ -155,6 +163,22 @@ class Settings:
     @property
     def has_objectives(self) -> bool:
         return self.learn_ceb or bool(self.objectives)
+
+    @property
+    def pretraining_updates(self) -> int:
+        return self.initial_feature_step if self.has_objectives else 0
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Of the images that the agent sees. They have no pixels if it sees none."""
+        return (0, 0, self.frame_shape[2]) if self.inputs == "state" else self.frame_shape
+
+    def stops_at(self, eval_return: float | None) -> bool:
+        return self.early_stop_return is not None and eval_return is not None and eval_return >= self.early_stop_return
+
+    def frames_between(self, steps: int | None, default_frames: int) -> int:
+        """An `*_env_interval` in frames."""
+        return default_frames if steps is None else steps * self.action_repeat
 
 
 gin.external_configurable(Settings, name="train_eval", module="pisac.train_pisac")

@@ -102,10 +102,10 @@ def read_file(path: Path, includers: tuple[Path, ...] = ()) -> Config:
     shipped = path.resolve().is_relative_to(PRESETS)
     folders = [] if shipped else [path.resolve().parent, *(_recorded_folders(path.parent) if stored else [])]
     config = from_text(text, path.name if shipped else str(path), path.parent, (*includers, path.resolve()))
-    if shipped or stored:
-        config = dataclasses.replace(
-            config, bindings=tuple(dataclasses.replace(binding, shipped=True) for binding in config.bindings)
-        )
+    marks: dict[str, Any] = {"shipped": True} if shipped or stored else {}
+    if path.resolve().parent == PRESETS / "defaults":
+        marks["yields"] = True
+    config = dataclasses.replace(config, bindings=tuple(dataclasses.replace(b, **marks) for b in config.bindings))
     return Config(folders=tuple(folders)) + config
 
 
@@ -168,6 +168,7 @@ def from_command(
     config = Config()
     for name in config_names:
         config += read_file(find_config(name))
+    config = dataclasses.replace(config, bindings=tuple(sorted(config.bindings, key=lambda b: not b.yields)))
     for assignment in assignments:
         config += from_assignment(assignment)
     if seed is not None:

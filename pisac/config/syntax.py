@@ -48,6 +48,7 @@ class Binding:
     value: Any
     origin: str = ""  # Where it was written, for messages.
     shipped: bool = False  # Written by pisac and not by the user, so never worth a warning.
+    yields: bool = False  # A size or rate that an agent's preset suggests. Any other config wins over it.
 
     @property
     def key(self) -> str:

@@ -19,38 +19,45 @@ class Window(NamedTuple):
 class Replay:
     """Steps are numbered from the start of the run, and step t lies in slot t % size until t + size replaces it.
 
-    A slot holds the image that *follows* its action. The image that an episode starts with is kept beside the ring.
+    A slot holds the image and state that *follow* its action. Those that an episode starts with lie beside the ring.
+    Where the agent sees no images, or no states, they have size 0.
     One thread may read old steps while another adds new ones.
     """
 
-    def __init__(self, size: int, image_shape: tuple[int, ...], action_dim: int) -> None:
-        self.size, self.image_shape, self.action_dim = size, image_shape, action_dim
+    def __init__(self, size: int, image_shape: tuple[int, ...], action_dim: int, state_size: int = 0) -> None:
+        self.size, self.image_shape, self.action_dim, self.state_size = size, image_shape, action_dim, state_size
         self.steps = 0  # The number of the next step.
         self._images = np.zeros((size, *image_shape), np.uint8)
+        self._states = np.zeros((size, state_size), np.float32)
         self._actions = np.zeros((size, action_dim), np.float32)
         self._rewards = np.zeros(size, np.float32)
         self._discounts = np.zeros(size, np.float32)
         self._last = np.zeros(size, bool)
         self._starts = np.zeros(size, np.int64)  # The first step of the slot's episode.
-        self._first_images: dict[int, np.ndarray] = {}  # By that first step.
+        self._first: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # Its first image and state, by that step.
         self._start = 0
 
-    def start_episode(self, image: np.ndarray) -> None:
+    def start_episode(self, image: np.ndarray, state: np.ndarray) -> None:
         self._start = self.steps
-        self._first_images[self.steps] = image.copy()
+        self._first[self.steps] = image.copy(), state.copy()
 
-    def add(self, action: np.ndarray, reward: float, discount: float, image: np.ndarray, last: bool) -> None:
+    def add(
+        self, action: np.ndarray, reward: float, discount: float, image: np.ndarray, state: np.ndarray, last: bool
+    ) -> None:
         slot = self.steps % self.size
-        self._first_images.pop(self.steps - self.size, None)
-        self._images[slot], self._actions[slot], self._starts[slot] = image, action, self._start
+        self._first.pop(self.steps - self.size, None)
+        self._images[slot], self._states[slot] = image, state
+        self._actions[slot], self._starts[slot] = action, self._start
         self._rewards[slot], self._discounts[slot], self._last[slot] = reward, discount, last
         self.steps += 1
 
     def add_episode(self, episode: Episode, finished: bool = True) -> None:
-        self.start_episode(episode.images[0])
-        for step, values in enumerate(zip(episode.actions, episode.rewards, episode.discounts, episode.images[1:]), 1):
-            action, reward, discount, image = values
-            self.add(action, reward, discount, image, last=finished and step == episode.steps)
+        # A run that sees pixels alone may learn from episodes that have states too.
+        images, actions, rewards, discounts, states = *episode[:4], episode.states[:, : self.state_size]
+        self.start_episode(images[0], states[0])
+        for t in range(episode.steps):
+            last = finished and t + 1 == episode.steps
+            self.add(actions[t], rewards[t], discounts[t], images[t + 1], states[t + 1], last)
 
     def window(self, steps: np.ndarray, length: int) -> Window:
         slots = (steps[:, None] + np.arange(length)) % self.size
@@ -68,9 +75,18 @@ class Replay:
 
         An offset may not pass the end of its episode. Before an episode's start, its first image repeats.
         """
+        return self._observed(self._images, 0, steps, offsets, count)
+
+    def states(self, steps: np.ndarray, offsets: np.ndarray | int) -> np.ndarray:
+        """The state of o[t + offset]: [B, S]."""
+        return self._observed(self._states, 1, steps, offsets, 1)[:, 0]
+
+    def _observed(
+        self, ring: np.ndarray, field: int, steps: np.ndarray, offsets: np.ndarray | int, count: int
+    ) -> np.ndarray:
         starts = self._starts[steps % self.size]
         producers = (steps + offsets)[:, None] + np.arange(-count, 0)
-        images = self._images[producers % self.size]
+        observed = ring[producers % self.size]
         for row, position in zip(*np.nonzero(producers < starts[:, None])):
-            images[row, position] = self._first_images[starts[row]]
-        return images
+            observed[row, position] = self._first[starts[row]][field]
+        return observed

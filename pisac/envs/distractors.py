@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pisac import seeds
+from pisac.core import seeds
 
 _NOISE_LEVELS = 20  # Standard deviation, in grey levels of 255.
 _COLOUR_CHANGE = 0.4  # The most that one channel of an object moves, of 1.

@@ -6,9 +6,9 @@ import gin
 import numpy as np
 from PIL import Image
 
-from pisac import seeds
 from pisac.config import tasks
-from pisac.config.values import Count, Function, Rule
+from pisac.config.values import Count, Function, Rule, Whole
+from pisac.core import seeds
 from pisac.envs import renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment, SimulatorFault
@@ -21,7 +21,9 @@ _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10
 class ControlSimulator:
     """A dm_control environment, seen through one of its cameras."""
 
-    def __init__(self, environment: Any, camera_id: int, plain: bool, supersample: int, size: tuple[int, int]) -> None:
+    def __init__(
+        self, environment: Any, camera_id: int | str, plain: bool, supersample: int, size: tuple[int, int]
+    ) -> None:
         from dm_control.rl import control
 
         self._environment, self._physics_error = environment, control.PhysicsError
@@ -54,6 +56,7 @@ class ControlSimulator:
         except self._physics_error as error:
             raise SimulatorFault(error) from error
         self._adopt_physics()
+        renderer.release()  # Some tasks upload their terrain in a reset.
 
     def step(self, action: np.ndarray) -> tuple[float, float, bool]:
         try:
@@ -79,6 +82,7 @@ class ControlSimulator:
             planes = np.flatnonzero(self._physics.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
             behind = (ids < 0) | ((kinds == mujoco.mjtObj.mjOBJ_GEOM) & np.isin(ids, planes))
             image[behind] = distractor.backdrop(*behind.shape)[behind]
+        renderer.release()
         return image if factor == 1 else np.asarray(Image.fromarray(image).reduce(factor))
 
     def _camera(self, height: int, width: int) -> Any:
@@ -98,13 +102,14 @@ class ControlSimulator:
     def close(self) -> None:
         self._cameras.clear()
         self._physics.free()
+        renderer.release()
 
 
 def camera_of(domain_name: str) -> int:
     return 2 if domain_name == "quadruped" else 0
 
 
-_FROM_TRAIN_EVAL = "domain_name task_name frame_shape frame_stack action_repeat render_quality distractor seed"
+_FROM_TRAIN_EVAL = "domain_name task_name frame_shape frame_stack action_repeat render_quality distractor seed inputs"
 
 
 @gin.configurable(module="pisac.dm_control_env", denylist=_FROM_TRAIN_EVAL.split())
@@ -124,6 +129,9 @@ def load(
     environment_kwargs: dict | None = None,
     visualize_reward: bool = False,
     env_load_fn: Function | None = None,
+    camera_id: Whole | str | None = None,
+    state_keys: tuple[str, ...] | None = None,
+    inputs: str = "pixels",
 ) -> PixelEnvironment:
     """A dm_control task as a tf-agents environment. Actuators without limits get bounds of ±1.
 
@@ -135,6 +143,8 @@ def load(
         environment_kwargs: For dm_control's `Environment`.
         visualize_reward: Colours objects by the reward.
         env_load_fn: Called like `dm_control.suite.load`, which None stands for.
+        camera_id: A camera's number or name. None is the first, and the quadruped's third.
+        state_keys: The entries of the task's observation that `inputs` of 'state' or 'both' take. None takes all.
     """
     if frame_shape[2] != (1 if grayscale else 3):
         raise InputError(
@@ -159,7 +169,12 @@ def load(
         environment_kwargs=environment_kwargs,
         visualize_reward=visualize_reward,
     )
-    simulator = ControlSimulator(
-        environment, camera_of(domain_name), render_quality == "plain", supersample, frame_shape[:2]
+    model = environment.physics.model
+    cameras = [model.id2name(number, "camera") for number in range(model.ncam)]
+    if camera_id not in (None, *range(len(cameras)), *cameras):
+        raise InputError(f"camera_id={camera_id!r} is none of this task's cameras: {dict(enumerate(cameras))}.")
+    camera = camera_of(domain_name) if camera_id is None else camera_id
+    simulator = ControlSimulator(environment, camera, render_quality == "plain", supersample, frame_shape[:2])
+    return PixelEnvironment(
+        simulator, frame_shape, frame_stack, action_repeat, episode_length, distractor, seed, inputs, state_keys
     )
-    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, episode_length, distractor, seed)

@@ -69,6 +69,7 @@ def load(
     seed: int = 0,
     episode_length: Count = 1000,
     environment_kwargs: dict | None = None,
+    inputs: str = "pixels",
 ) -> PixelEnvironment:
     """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
 
@@ -106,6 +107,7 @@ def load(
         raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
     simulator = GymSimulator(environment)
     simulator.reset(seed)
-    to_rgb(environment.render())
+    if inputs != "state":
+        to_rgb(environment.render())
     frames = min(episode_length, environment.spec.max_episode_steps or episode_length)
-    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, distractor, seed)
+    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, distractor, seed, inputs)

@@ -1,7 +1,8 @@
-"""Turns a simulator into a tf-agents environment of stacked images."""
+"""Turns a simulator into a tf-agents environment of stacked images, and checks all that the simulator returns."""
 
 import collections
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -9,12 +10,14 @@ from tf_agents.environments import py_environment
 from tf_agents.specs import array_spec
 from tf_agents.trajectories import time_step as ts
 
-from pisac import seeds
+from pisac.core import seeds
 from pisac.envs.distractors import Distractor
-from pisac.errors import RunFailed
+from pisac.errors import InputError, RunFailed, suggest, warn
 
 MAX_FAULTS_IN_A_ROW = 5
 VIDEO_SIZE = 320
+_MOST_BLANK_IMAGES = 20
+_LARGEST_STATE = 4096
 
 
 class SimulatorFault(Exception):
@@ -42,10 +45,16 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
+def observation(inputs: str, pixels: Any, state: Any) -> Any:
+    """What an agent with these `inputs` observes. It serves for specs too."""
+    return {"pixels": pixels, "state": state, "both": {"pixels": pixels, "state": state}}[inputs]
+
+
 class PixelEnvironment(py_environment.PyEnvironment):
     """Repeats each action, draws the last frame of the repeat, and stacks the latest images, oldest first.
 
-    A time limit ends an episode with discount 1, and a true terminal with discount 0.
+    A time limit ends an episode with discount 1, and a true terminal with discount 0. With `inputs` of 'state' the
+    observation is the simulator's own, and nothing is drawn. With 'both' it is a dict of 'pixels' and 'state'.
     """
 
     def __init__(
@@ -57,6 +66,8 @@ class PixelEnvironment(py_environment.PyEnvironment):
         episode_length: int,
         distractor: str | None = None,
         seed: int = 0,
+        inputs: str = "pixels",
+        state_keys: Sequence[str] | None = None,
     ) -> None:
         super().__init__(handle_auto_reset=True)
         self.simulator = simulator
@@ -66,15 +77,37 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self._episode_length = episode_length
         self._distractor = Distractor(distractor, seed)
         self._images: collections.deque[np.ndarray] = collections.deque(maxlen=frame_stack)
-        self._frames = self._faults = 0
+        self._frames = self._faults_in_a_row = self._blank_images = 0
+        self.faults = 0
+        self._inputs = inputs
+        self._state_keys = () if inputs == "pixels" else self._choose_state_keys(state_keys, seed)
+        self.state = self._read_state()
         stacked = (*frame_shape[:2], frame_shape[2] * frame_stack)
-        self._observation_spec = array_spec.BoundedArraySpec(stacked, np.uint8, 0, 255, "pixels")
+        self._observation_spec = observation(
+            inputs,
+            array_spec.BoundedArraySpec(stacked, np.uint8, 0, 255, "pixels"),
+            array_spec.ArraySpec(self.state.shape, np.float32, "state"),
+        )
         self._action_spec = array_spec.BoundedArraySpec(
             simulator.minimum.shape, np.float32, simulator.minimum, simulator.maximum, "action"
         )
         self.seed(seed)
 
-    def observation_spec(self) -> array_spec.BoundedArraySpec:
+    def _choose_state_keys(self, wanted: Sequence[str] | None, seed: int) -> Sequence[str]:
+        self.simulator.reset(seed)
+        state = self.simulator.state()
+        for key in wanted or ():
+            if key not in state:
+                raise InputError(f"state_keys: this task has {', '.join(state)}, and no '{key}'. {suggest(key, state)}")
+        keys = list(state) if wanted is None else wanted
+        if not 0 < (size := sum(state[key].size for key in keys)) <= _LARGEST_STATE:
+            raise InputError(
+                f"inputs={self._inputs!r} needs a state of 1 to {_LARGEST_STATE:,} numbers, and this task's own "
+                f"observation has {size:,}. Set inputs='pixels'."
+            )
+        return keys
+
+    def observation_spec(self) -> Any:
         return self._observation_spec
 
     def action_spec(self) -> array_spec.BoundedArraySpec:
@@ -94,13 +127,15 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self._distractor.frame = self._frames
         return self._distractor.add_noise(self.simulator.render(*(size or self.frame_shape[:2]), self._distractor))
 
-    def fast_forward(self, actions: np.ndarray) -> bool:
-        """Plays `actions`, drawing only the images that stay in the stack. Returns whether they ended the episode."""
+    def fast_forward(self, actions: np.ndarray) -> list[ts.TimeStep]:
+        """Plays `actions` until the episode ends, drawing only the images that stay in the stack."""
+        steps = []
         for remaining, action in zip(range(len(actions), 0, -1), actions):
             self._current_time_step = self._step(action, draw=remaining <= len(self._images))
-            if self._current_time_step.is_last():
-                return True
-        return False
+            steps.append(self._current_time_step)
+            if steps[-1].is_last():
+                break
+        return steps
 
     def close(self) -> None:
         self.simulator.close()
@@ -117,9 +152,12 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self._frames = 0
         self._distractor = Distractor(self._distractor.kind, seed)
         self._images.extend([self._draw()] * (self._images.maxlen or 1))
+        self.state = self._read_state()
         return self._time_step(ts.StepType.FIRST, 0.0, 1.0)
 
     def _step(self, action: np.ndarray, draw: bool = True) -> ts.TimeStep:
+        if not np.isfinite(action).all():
+            raise RunFailed(f"The policy gave the action {action}.")
         action = np.clip(action, self.simulator.minimum, self.simulator.maximum)
         total, discount, last = 0.0, 1.0, False
         try:
@@ -128,9 +166,10 @@ class PixelEnvironment(py_environment.PyEnvironment):
                 total, discount = total + reward, discount * frame_discount
                 self._frames += 1
                 if last := last or self._frames >= self._episode_length:
-                    self._faults = 0
+                    self._faults_in_a_row = 0
                     break
             self._images.append(self._draw() if draw else self.image)
+            self.state = self._read_state()
         except SimulatorFault as fault:
             self._count(fault)
             self._images.append(self.image)  # The broken state is not worth drawing.
@@ -138,15 +177,37 @@ class PixelEnvironment(py_environment.PyEnvironment):
         return self._time_step(ts.StepType.LAST if last else ts.StepType.MID, total, discount)
 
     def _count(self, fault: SimulatorFault) -> None:
-        self._faults += 1
-        if self._faults >= MAX_FAULTS_IN_A_ROW:
-            raise RunFailed(f"The physics became unstable in {self._faults} episodes in a row: {fault}")
+        self.faults += 1
+        self._faults_in_a_row += 1
+        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+            raise RunFailed(f"The physics became unstable in {self._faults_in_a_row} episodes in a row: {fault}")
+        warn("The physics became unstable, which ends an episode as a time limit does. See Train/PhysicsFaults.")
 
     def _draw(self) -> np.ndarray:
-        image = self.render()
+        if self._inputs == "state":
+            return np.zeros((0, 0, self.frame_shape[2]), np.uint8)
+        self._distractor.frame = self._frames
+        image = self.simulator.render(*self.frame_shape[:2], self._distractor)
+        self._blank_images = self._blank_images + 1 if (image == image[0, 0]).all() else 0
+        if self._blank_images == _MOST_BLANK_IMAGES:
+            warn(
+                "The environment draws blank images, from which nothing can be learned. Check its camera and render()."
+            )
+        image = self._distractor.add_noise(image)
         # Pillow's weights are .299, .587 and .114.
         return np.asarray(Image.fromarray(image).convert("L"))[..., None] if self.frame_shape[2] == 1 else image
 
+    def _read_state(self) -> np.ndarray:
+        state = self.simulator.state() if self._state_keys else {}
+        return np.concatenate([[], *(state[key] for key in self._state_keys)]).astype(np.float32)
+
     def _time_step(self, step_type: np.ndarray, reward: float, discount: float) -> ts.TimeStep:
-        observation = np.concatenate(self._images, axis=-1)
-        return ts.TimeStep(step_type, np.asarray(reward, np.float32), np.asarray(discount, np.float32), observation)
+        where = f"at frame {self._frames} of an episode"
+        if not abs(reward) <= np.finfo(np.float32).max:
+            raise RunFailed(f"The environment gave a reward of {reward} {where}.")
+        if not 0 <= discount <= 1:
+            raise RunFailed(f"The environment gave a discount of {discount} {where}.")
+        if not np.isfinite(self.state).all():
+            raise RunFailed(f"The environment gave a state that is not finite {where}.")
+        observed = observation(self._inputs, np.concatenate(self._images, axis=-1), self.state)
+        return ts.TimeStep(step_type, np.asarray(reward, np.float32), np.asarray(discount, np.float32), observed)

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -84,6 +85,19 @@ def choose() -> Renderer:
         failures.append(f"{variables.get('MUJOCO_GL', 'default')}: {cause}")
     unset = " Unset MUJOCO_GL to let pisac choose." if os.environ.get("MUJOCO_GL") else ""
     raise InputError(f"No OpenGL backend works ({'; '.join(failures)}).{unset} {INSTALL_HINT}")
+
+
+def release() -> None:
+    """Lets go of this thread's EGL context, so that any thread can draw next. tf-agents' drivers use several."""
+    from dm_control import _render
+
+    if _render.BACKEND == "egl":
+        from dm_control._render import base
+        from OpenGL import EGL
+
+        EGL.eglReleaseThread()
+        # dm_control keeps its own account of which context is current, and offers no way to clear it.
+        base._CURRENT_THREAD_FOR_CONTEXT.pop(base._CURRENT_CONTEXT_FOR_THREAD.pop(threading.current_thread(), 0), None)
 
 
 def _probe() -> None:

@@ -1,6 +1,5 @@
 """The Conditional Entropy Bottleneck (Fischer, 2020) between the past x and the future y."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, Literal
@@ -8,37 +7,21 @@ from typing import Any, Literal
 import gin
 import tensorflow as tf
 
-from pisac.agent import losses, variables
-from pisac.agent.optimizer import Adam
-from pisac.agent.schedules import Scheduled, scheduled
 from pisac.config.values import Negative, Positive, Weight
-from pisac.data.dataset import Batch
+from pisac.core import losses, variables
+from pisac.core.optimizer import Adam
+from pisac.core.schedules import scheduled
+from pisac.core.types import Batch, Noise
 from pisac.encoders.decoders import RewardDecoder, SimpleDeconv
-from pisac.objectives.interface import Context, Noise, Objective, Output
+from pisac.errors import InputError
+from pisac.objectives.interface import Context, Objective, Output
 
 Gaussian = tuple[tf.Tensor, tf.Tensor]  # loc and scale, each [B, Z]
 _PROBE_LEARNING_RATE = 1e-3
 _PICTURED_ROWS = 4
 
 
-@dataclasses.dataclass(frozen=True)
-class CEBOptions:
-    """CEB's share of `train_eval`'s settings."""
-
-    backward_encoder: Callable
-    forward_head: Callable | None
-    backward_head: Callable | None
-    z_dim: int
-    sees_actions: bool
-    sees_rewards: bool
-    beta: Scheduled
-    generative_ratio: float
-    decodes_rewards: bool
-    backward_tau: float | None
-    probe: bool
-
-
-@gin.configurable(module="pisac.ceb_task", denylist=["context", "options"])
+@gin.configurable(module="pisac.ceb_task", denylist=["context"])
 class CEB(Objective):
     """Keeps in z ~ e(z|x) what predicts the future, I(Y;Z), and drops the rest, I(X;Z|Y).
 
@@ -53,7 +36,6 @@ class CEB(Objective):
     def __init__(
         self,
         context: Context,
-        options: CEBOptions,
         loss_weight: Weight = 1.0,
         forward_smoothing_weight: Weight = 0.6,
         smooth_mode: Literal["b", "bc"] | None = "b",
@@ -61,36 +43,37 @@ class CEB(Objective):
         ood_log_density: Negative | None = None,
     ) -> None:
         super().__init__()
-        self._context, self._options = context, options
+        self._context = context
+        s = self._settings = context.settings
         self._weight, self._smoothing_weight, self._smooth_mode = loss_weight, forward_smoothing_weight, smooth_mode
         self._temperature = temperature
         self._extra_logit = None if ood_log_density is None else ood_log_density / temperature
-        actions = context.frame_stack * context.action_dim if options.sees_actions else 0
-        rewards = context.frame_stack if options.sees_rewards else 0
-        self.backward_encoder = context.make_encoder(options.backward_encoder, learned=options.backward_tau is None)
-        self.forward_head = _make_head(
-            options.forward_head, context.feature_dim, actions, options.z_dim, "forward_head"
-        )
-        self.backward_head = _make_head(
-            options.backward_head, context.feature_dim, rewards, options.z_dim, "backward_head"
-        )
-        z = tf.zeros([1, options.z_dim if options.forward_head else context.feature_dim])
-        if options.generative_ratio:
+        self._beta = scheduled(s.ceb_beta, s.ceb_beta_schedule)
+        self.views = {"y0": s.frame_stack, "y1": s.frame_stack + 1} if smooth_mode else {"y0": s.frame_stack}
+        if (s.e_head_ctor is None) != (s.b_head_ctor is None) and context.feature_dim != s.ceb_feature_dim:
+            raise InputError(
+                f"With one head of None, conv_feature_dim ({context.feature_dim}) must equal ceb_feature_dim "
+                f"({s.ceb_feature_dim})."
+            )
+        actions = s.frame_stack * context.action_dim if s.ceb_action_condition else 0
+        rewards = s.frame_stack if s.ceb_backward_encode_rewards else 0
+        self.backward_encoder = context.make_encoder(s.b_ctor, learned=s.enc_ema_tau is None)
+        self.forward_head = _make_head(s.e_head_ctor, context.feature_dim, actions, s.ceb_feature_dim, "forward_head")
+        self.backward_head = _make_head(s.b_head_ctor, context.feature_dim, rewards, s.ceb_feature_dim, "backward_head")
+        z = tf.zeros([1, s.ceb_feature_dim if s.e_head_ctor else context.feature_dim])
+        if s.ceb_generative_ratio:
             self.pixel_decoder = _built(SimpleDeconv(context.observation_shape), z)
-            if options.decodes_rewards:
-                self.reward_decoder = _built(RewardDecoder(z.shape[1], context.frame_stack), z)
-        if options.probe:
+            if s.ceb_generative_items != 1:
+                self.reward_decoder = _built(RewardDecoder(z.shape[1], s.frame_stack), z)
+        if s.train_next_frame_decoder:
             self.probe = _built(SimpleDeconv(context.observation_shape), z)
             self.probe_optimizer = Adam(variables.trainable(self.probe), scheduled(_PROBE_LEARNING_RATE, None))
-
-    @property
-    def views(self) -> dict[str, int]:
-        return {"y0": self._context.frame_stack, "y1": self._context.frame_stack + 1}
 
     def forward(self, features: tf.Tensor, batch: Batch) -> Gaussian:
         """e(z|x0)."""
         actions = tf.reshape(batch.actions, [features.shape[0], -1])
-        return _call_head(self.forward_head, [features, actions][: 1 + self._options.sees_actions], batch.whole)
+        inputs = [features, actions] if self._settings.ceb_action_condition else [features]
+        return _call_head(self.forward_head, inputs, batch.whole)
 
     def backward(self, view: str, batch: Batch) -> Gaussian:
         """b(z|y0) or b(z|y1)."""
@@ -98,7 +81,8 @@ class CEB(Objective):
             batch.views[view], training=bool(variables.trainable(self.backward_encoder))
         )
         rewards = batch.rewards[:, :-1] if view == "y0" else batch.rewards[:, 1:]
-        return _call_head(self.backward_head, [features, rewards][: 1 + self._options.sees_rewards], batch.whole)
+        inputs = [features, rewards] if self._settings.ceb_backward_encode_rewards else [features]
+        return _call_head(self.backward_head, inputs, batch.whole)
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
         def mean(values: tf.Tensor) -> tf.Tensor:
@@ -115,10 +99,10 @@ class CEB(Objective):
             matches = losses.contrastive_log_softmax(logits, batch.whole, self._extra_logit)
             return residual, mean(losses.predictive_information(matches, batch.whole)), logits, matches
 
-        beta = self._options.beta(self._context.step)
+        beta, generative_ratio = self._beta(self._context.step), self._settings.ceb_generative_ratio
         residual, predictive, logits, matches = informations("y0")
         output = Output(
-            loss=self._weight * (beta * residual - (1 - self._options.generative_ratio) * predictive),
+            loss=self._weight * (beta * residual - (1 - generative_ratio) * predictive),
             metrics={
                 "CEB/Beta": beta,
                 "CEB/Iyz": predictive,
@@ -131,8 +115,8 @@ class CEB(Objective):
             histograms={"CEB/z": z, "CEB/logits": logits},
             extras=(z, batch),
         )
-        if self._options.generative_ratio:
-            output.loss += self._weight * self._options.generative_ratio * self._decoding_error(z, batch, output)
+        if generative_ratio:
+            output.loss += self._weight * generative_ratio * self._decoding_error(z, batch, output)
         if self._smooth_mode:
             residual, predictive, _, _ = informations("y1")
             output.metrics |= {"CEB/Ixz_y_1": residual, "CEB/Iyz_1": predictive}
@@ -146,7 +130,7 @@ class CEB(Objective):
         error = output.metrics["CEB/Hyz0_pixels"] = losses.masked_mean(
             losses.pixel_error(future, prediction), batch.whole
         )
-        if self._options.decodes_rewards:
+        if self._settings.ceb_generative_items != 1:
             squares = tf.square(self.reward_decoder(z) - batch.rewards[:, :-1])
             output.metrics["CEB/Hyz0_rewards"] = losses.masked_mean(tf.reduce_mean(squares, axis=1), batch.whole)
             error += output.metrics["CEB/Hyz0_rewards"]
@@ -155,9 +139,9 @@ class CEB(Objective):
         return error
 
     def after_update(self, output: Output | None) -> None:
-        if self._options.backward_tau is not None:
-            variables.soft_update(self._context.forward_encoder, self.backward_encoder, self._options.backward_tau)
-        if self._options.probe and output is not None:
+        if self._settings.enc_ema_tau is not None:
+            variables.soft_update(self._context.forward_encoder, self.backward_encoder, self._settings.enc_ema_tau)
+        if self._settings.train_next_frame_decoder and output is not None:
             self._train_probe(output)
 
     def _train_probe(self, output: Output) -> None:

@@ -3,10 +3,10 @@
 import gin
 import tensorflow as tf
 
-from pisac.agent import losses, variables
 from pisac.config.values import Fraction
-from pisac.data.dataset import Batch
-from pisac.objectives.interface import Context, Noise, Objective, Output
+from pisac.core import losses, variables
+from pisac.core.types import Batch, Noise
+from pisac.objectives.interface import Context, Objective, Output
 
 
 @gin.configurable(module="pisac.objectives", denylist=["context"])
@@ -17,15 +17,13 @@ class CURL(Objective):
         tau: How fast the key encoder follows the forward one.
     """
 
+    views = {"x0_key": 0}
+
     def __init__(self, context: Context, tau: Fraction = 0.05) -> None:
         super().__init__()
         self._context, self._tau = context, tau
         self.key_encoder = context.make_encoder()
         self.bilinear = tf.Variable(tf.keras.initializers.GlorotUniform()([context.feature_dim] * 2))
-
-    @property
-    def views(self) -> dict[str, int]:
-        return {"x0_key": 0}
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
         keys, _ = self.key_encoder(batch.views["x0_key"])

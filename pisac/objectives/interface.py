@@ -1,15 +1,14 @@
 """What an auxiliary objective is given, and what it must give back."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.networks import network
 
-from pisac.data.dataset import Batch
-
-# (name, shape) -> standard normal draws that depend on the run's seed, the gradient step and the name alone.
-Noise = Callable[[str, Sequence[int]], tf.Tensor]
+from pisac.config.settings import Settings
+from pisac.core.types import Batch, Copy, Noise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,11 +19,12 @@ class Context:
     action_dim: int
     frame_stack: int
     feature_dim: int
-    forward_encoder: Any
+    forward_encoder: network.Network
     step: tf.Variable  # Gradient steps so far, pretraining included.
     # Makes another encoder. By default it is an untrainable copy of the forward one, for soft updates.
     # `make_encoder(ctor, learned=True)` gives one with a start of its own, which the objective's loss trains.
-    make_encoder: Callable[..., Any]
+    make_encoder: Callable[..., network.Network]
+    settings: Settings
 
 
 @dataclasses.dataclass
@@ -44,10 +44,9 @@ class Objective(tf.Module):
     The trainable ones are trained with the forward encoder, and all are saved with the run.
     """
 
-    @property
-    def views(self) -> dict[str, int]:
-        """The observations that `batch.views` must hold: name -> agent steps after x0. Each has a crop of its own."""
-        return {}
+    # The observations that `batch.views` must hold: name -> agent steps after x0. Each is augmented on its own.
+    views: Mapping[str, int | Copy] = {}
+    horizon = 0  # Steps of `batch.future_actions`, `future_rewards` and `valid`.
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
         """`features` [B, F] are x0's. At least two rows are whole; leave the others out (`batch.whole`)."""

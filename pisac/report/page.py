@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from pisac import naming
 from pisac.errors import warn
 from pisac.report import figures, markup, runs, scores, style
-from pisac.storage import run_dir, tables
+from pisac.storage import ledger, tables
 
+_SIGNATURE = ("index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
 _CURVES = (
     "Lines are means over seeds, and bands 95% bootstrap intervals that resample seeds; one seed has no band. "
@@ -41,12 +42,11 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
             notes.append(f"The baselines have no curve for {', '.join(sorted(lacking))}.")
     for note in notes:
         warn(note)
-    run_dir.make_output_folder(out)
+    contents: dict[str, bytes] = {}
 
     def embed(name: str, figure: Figure) -> str:
         encoded = {kind: style.encode(figure, kind) for kind in ("png", "pdf")}
-        for kind, data in encoded.items():
-            run_dir.write_bytes(out / f"{name}.{kind}", data)
+        contents.update({f"{name}.{kind}": data for kind, data in encoded.items()})
         return markup.image(encoded["png"], name.replace("_", " "))
 
     # Baselines often go on much longer, and would squeeze our curves into a corner.
@@ -106,6 +106,6 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
         "tables.tex": "\n".join(table.latex() for table in all_tables),
         "index.html": markup.page("pisac report", parts),
     }
-    for name, text in files.items():
-        run_dir.write_text(out / name, text)
+    contents |= {name: text.encode() for name, text in files.items()}
+    ledger.write_output(out, contents, _SIGNATURE, [baselines] if baselines else [])
     return out / "index.html"

@@ -15,6 +15,7 @@ from pisac.config import sources, tasks
 from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.config.syntax import format_value
 from pisac.errors import InputError
+from pisac.storage import logs
 from pisac.storage.run_dir import RunDir
 from pisac.storage.tables import Table
 
@@ -64,11 +65,11 @@ def _read_run(folder: RunDir) -> Curve | None:
     record = folder.read_record()
     if not (folder.eval_csv.exists() and folder.config.exists()):
         return None
-    table = Table(folder.eval_csv, ("frames", "return", "seconds"), growing=record.get("status") != "finished")
-    frames, position, episodes = np.unique(table.numbers("frames", whole=True), return_inverse=True, return_counts=True)
+    log = logs.read(folder.eval_csv)
+    frames, position, episodes = np.unique(log["frames"], return_inverse=True, return_counts=True)
     if not len(frames):
         return None
-    returns, seconds = (np.bincount(position, table.numbers(name)) / episodes for name in ("return", "seconds"))
+    returns, seconds = (np.bincount(position, log[name]) / episodes for name in ("return", "seconds"))
     stored = sources.read_stored(folder.config)
     # Sampled and greedy returns measure different things, although the policy is the same.
     keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pisac.errors import InputError, warn
-from pisac.storage import run_dir
+from pisac.storage import files
 from pisac.storage.episodes import Episode
+from pisac.storage.run_dir import RunDir
 
 KEPT = 2
 
@@ -25,36 +26,37 @@ def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 def listing(folder: Path) -> dict[tuple[int, ...], Path]:
     """By (agent steps, gradient steps), oldest first."""
-    return run_dir.numbered(folder, "*-*.npz")
+    return {key: path for key, path in files.numbered(folder, "*-*.npz").items() if len(key) == 2}
 
 
-def write(folder: Path, agent_steps: int, gradient_steps: int, checkpoint: Checkpoint) -> int:
+def write(folder: RunDir, agent_steps: int, gradient_steps: int, checkpoint: Checkpoint) -> int:
     """Saves, drops older checkpoints, and returns the agent steps of the oldest one that is kept."""
     arrays = {f"variables/{name}": value for name, value in checkpoint.variables.items()}
     if checkpoint.episode is not None:
-        arrays |= {f"episode/{name}": value for name, value in checkpoint.episode._asdict().items()}
+        arrays |= {f"episode/{name}": value for name, value in checkpoint.episode.arrays().items()}
     arrays["state"] = np.frombuffer(json.dumps(checkpoint.state).encode(), np.uint8)
-    run_dir.write_arrays(folder / f"{agent_steps:09d}-{gradient_steps:09d}.npz", arrays)
-    for path in list(listing(folder).values())[:-KEPT]:
-        path.unlink()
-    return min(listing(folder))[0]
+    files.write_arrays(folder.claim(folder.checkpoints / f"{agent_steps:09d}-{gradient_steps:09d}.npz"), arrays)
+    own = [(steps, path) for (steps, _), path in listing(folder.checkpoints).items() if folder.ledger.owns(path)]
+    for _, path in own[:-KEPT]:
+        folder.ledger.delete(path)
+    return own[-KEPT:][0][0]
 
 
-def delete_after(path: Path) -> None:
+def delete_after(folder: RunDir, agent_steps: int, gradient_steps: int) -> None:
     """Drops the damaged checkpoints that a run has fallen back from."""
-    paths = list(listing(path.parent).values())
-    for later in paths[paths.index(path) + 1 :]:
-        later.unlink()
+    for position, path in listing(folder.checkpoints).items():
+        if position > (agent_steps, gradient_steps):
+            folder.ledger.delete(path)
 
 
 def read(path: Path) -> Checkpoint:
-    arrays = run_dir.read_arrays(path)
+    arrays = files.read_arrays(path)
     try:
         episode = under("episode/", arrays)
         state = json.loads(arrays["state"].tobytes())
-        return Checkpoint(under("variables/", arrays), Episode(**episode) if episode else None, state)
+        return Checkpoint(under("variables/", arrays), Episode.of(**episode) if episode else None, state)
     except (KeyError, TypeError, ValueError) as error:
-        raise run_dir.Damaged(f"{path} is damaged ({error!r}).") from None
+        raise files.Damaged(f"{path} is damaged ({error!r}).") from None
 
 
 def read_newest(folder: Path) -> tuple[Path, Checkpoint]:
@@ -63,7 +65,7 @@ def read_newest(folder: Path) -> tuple[Path, Checkpoint]:
     for path in reversed(listing(folder).values()):
         try:
             checkpoint = read(path)
-        except run_dir.Damaged as damage:
+        except files.Damaged as damage:
             problems.append(str(damage))
             continue
         if problems:

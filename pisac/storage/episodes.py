@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pisac.errors import InputError
-from pisac.storage import run_dir
+from pisac.storage import files
+from pisac.storage.run_dir import RunDir
 
 
 class Episode(NamedTuple):
@@ -17,6 +18,15 @@ class Episode(NamedTuple):
     actions: np.ndarray  # float32 [T, A]
     rewards: np.ndarray  # float32 [T]
     discounts: np.ndarray  # float32 [T]
+    states: np.ndarray  # float32 [T + 1, S]. What the agent does not see has size 0.
+
+    @classmethod
+    def of(cls, images: np.ndarray, **fields: np.ndarray) -> "Episode":
+        return cls(images, **{"states": np.zeros((len(images), 0), np.float32)} | fields)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By field, as files hold them."""
+        return {name: array for name, array in self._asdict().items() if name != "states" or array.size}
 
     @property
     def steps(self) -> int:
@@ -25,7 +35,7 @@ class Episode(NamedTuple):
 
 def read(path: Path) -> Episode:
     """Reads a file that a run or a user wrote, and refuses a broken one by name and field."""
-    arrays = run_dir.read_arrays(path)
+    arrays = files.read_arrays(path)
 
     def refuse(field: str, rule: str) -> InputError:
         found = f"it is {arrays[field].dtype} {list(arrays[field].shape)}" if field in arrays else "it is missing"
@@ -48,18 +58,22 @@ def read(path: Path) -> Episode:
             raise refuse(field, f"finite numbers of shape [{steps}{', A' * (rank - 1)}], one step fewer than 'images'")
     if arrays["discounts"].min() < 0 or arrays["discounts"].max() > 1:
         raise refuse("discounts", "from 0 to 1")
-    return Episode(images, *(arrays[field].astype(np.float32) for field in Episode._fields[1:]))
+    fields = {field: arrays[field].astype(np.float32) for field in ("actions", "rewards", "discounts")}
+    states = arrays.get("states", np.array(""))
+    if states.dtype == np.float32 and states.ndim == 2 and len(states) == len(images):
+        fields["states"] = states
+    return Episode.of(images, **fields)
 
 
 class EpisodeStore:
     """A run's finished episodes, each named by the agent steps that it spans: `first-end.npz`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, run: RunDir) -> None:
+        self._run, self._folder = run, run.episodes
 
     def write(self, first_step: int, episode: Episode) -> None:
         path = self._folder / f"{first_step:09d}-{first_step + episode.steps:09d}.npz"
-        run_dir.write_arrays(path, episode._asdict(), compressed=True)
+        files.write_arrays(self._run.claim(path), episode.arrays(), compressed=True)
 
     def between(self, first_step: int, end_step: int) -> Iterator[tuple[int, Episode]]:
         """(first step, episode) for the episodes that cover these steps without a gap."""
@@ -70,7 +84,7 @@ class EpisodeStore:
                 raise self._missing(reached, start)
             episode = read(path)
             if episode.steps != end - start:
-                raise run_dir.Damaged(f"{path} is damaged: it holds {episode.steps} steps, against its name.")
+                raise files.Damaged(f"{path} is damaged: it holds {episode.steps} steps, against its name.")
             reached = end
             yield start, episode
         if reached < end_step:
@@ -79,11 +93,11 @@ class EpisodeStore:
     def delete_outside(self, first_step: int, end_step: float) -> None:
         for (_, end), path in self._spans().items():
             if not first_step < end <= end_step:
-                path.unlink()
+                self._run.ledger.delete(path)
 
     def _spans(self) -> dict[tuple[int, ...], Path]:
-        return {span: path for span, path in run_dir.numbered(self._folder, "*.npz").items() if len(span) == 2}
+        return {span: path for span, path in files.numbered(self._folder, "*.npz").items() if len(span) == 2}
 
     def _missing(self, first: int, end: int) -> InputError:
         name = self._folder / f"{first:09d}-{end:09d}.npz"
-        return run_dir.Damaged(f"The episodes of agent steps {first} to {end} are missing ({name}).")
+        return files.Damaged(f"The episodes of agent steps {first} to {end} are missing ({name}).")

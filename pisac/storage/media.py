@@ -1,14 +1,17 @@
-"""PNG and GIF files."""
+"""PNG and GIF files, and folders of users' pictures."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from pisac.storage import run_dir
+from pisac.errors import InputError
 
 _LEAST_VIDEO_HEIGHT = 160
+_MOST_PICTURE_BYTES = 500_000_000
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 
 
 def enlarge(image: np.ndarray, factor: int) -> np.ndarray:
@@ -19,13 +22,14 @@ def _picture(image: np.ndarray) -> Image.Image:
     return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
 
 
-def write_png(path: Path, image: np.ndarray) -> None:
+def png(image: np.ndarray) -> bytes:
     """`image` is uint8 [H, W, 1 or 3]."""
-    with run_dir.atomic(path) as file:
-        _picture(image).save(file, "PNG")
+    file = io.BytesIO()
+    _picture(image).save(file, "PNG")
+    return file.getvalue()
 
 
-def write_gif(path: Path, images: Sequence[np.ndarray]) -> None:
+def gif(images: Sequence[np.ndarray], comment: bytes = b"") -> bytes:
     """25 images a second, on one palette so that colours do not flicker."""
     factor = -(-_LEAST_VIDEO_HEIGHT // images[0].shape[0])
     palette = _picture(np.concatenate(images[:: max(1, len(images) // 16)])).convert("RGB").quantize(255)
@@ -33,5 +37,27 @@ def write_gif(path: Path, images: Sequence[np.ndarray]) -> None:
     first, *rest = (
         image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST) for image in small
     )
-    with run_dir.atomic(path) as file:
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=40, loop=0, optimize=False)
+    file = io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=40, loop=0, optimize=False, comment=comment)
+    return file.getvalue()
+
+
+def read_pictures(folder: Path, size: tuple[int, int]) -> np.ndarray:
+    """Every picture in or below `folder`, by name, cropped and scaled to (height, width): uint8 [N, H, W, 3]."""
+    paths = sorted(
+        path
+        for path in folder.expanduser().rglob("*")
+        if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
+    )
+    if not paths:
+        raise InputError(f"{folder.resolve()} is not a folder with pictures. Give one with PNG or JPEG files.")
+    if len(paths) > (most := _MOST_PICTURE_BYTES // (3 * size[0] * size[1])):
+        raise InputError(f"{folder} has {len(paths):,} pictures, and the limit at this size is {most:,}. Use fewer.")
+    pictures = np.empty((len(paths), *size, 3), np.uint8)
+    for index, path in enumerate(paths):
+        try:
+            with Image.open(path) as picture:
+                pictures[index] = ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), size[::-1])
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise InputError(f"Cannot read the picture {path} ({error}). Remove it.") from None
+    return pictures

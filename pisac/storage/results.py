@@ -2,13 +2,12 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pisac.storage import logs
 from pisac.storage.run_dir import RunDir
-from pisac.storage.tables import Table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +25,8 @@ class Results:
         return float(self.eval["return"][frames == frames[-1]].mean()) if len(frames) else None
 
 
-def _columns(path: Path) -> dict[str, np.ndarray]:
-    if not path.exists():
-        return {}
-    table = Table(path, ["frames"], growing=True)
-    return {name: np.array(table.numbers(name, optional=True)) for name in table.header}
-
-
 def load_results(root_dir: str | os.PathLike) -> Results:
     """Reads a run, finished or not."""
     folder = RunDir(root_dir)
-    return Results(folder.read_record(), _columns(folder.eval_csv), _columns(folder.train_csv))
+    record = dict(folder.read_record())
+    return Results(record, *(logs.read(path) if path.exists() else {} for path in (folder.eval_csv, folder.train_csv)))

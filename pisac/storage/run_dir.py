@@ -1,96 +1,45 @@
-"""The run folder's names, its lock, its record, and the one way that files are written."""
+"""The run folder: its names, its lock and its record."""
 
 import contextlib
 import fcntl
-import io
 import json
 import os
+import re
 import time
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
+from pisac.errors import InputError, warn
+from pisac.storage import files
+from pisac.storage.files import Damaged
+from pisac.storage.ledger import LEDGER, Ledger
 
-from pisac import machine
-from pisac.errors import InputError
-
-FORMAT_VERSION = 1
-_PARTIAL = ".partial"
+FORMAT_VERSION = 2  # The newest that can be read. A run is written in the oldest format that holds it.
 _RESERVE_BYTES = 65_536
 # File managers and notebooks leave these in any folder that they open.
-_HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", ".lock", f"run.json{_PARTIAL}")
+_HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", ".lock", f"run.json{files.PARTIAL}")
+_TYPES = {
+    int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size eval_rows",
+    str: "kind status precision",
+    dict: "versions hardware modules",
+    list: "observation_shape action_minimum action_maximum module_folders warnings",
+}
 
 
-class Damaged(InputError):
-    """A file of a run cannot be read."""
+class Record(dict[str, Any]):
+    """run.json. Reading a key that it lacks is an error that names the file."""
 
+    def __init__(self, path: Path, content: dict[str, Any]) -> None:
+        super().__init__(content)
+        self._path = path
+        for kind, keys in _TYPES.items():
+            for key in keys.split():
+                if key in self and not isinstance(self[key], kind):
+                    raise Damaged(f"{path} is damaged: '{key}' is {self[key]!r}. Restore it from a copy.")
 
-@contextlib.contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears under `path` whole and on disk, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + _PARTIAL)
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
-        os.fsync(folder)
-    os.close(folder)
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    with atomic(path) as file:
-        file.write(data)
-
-
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
-
-
-def write_arrays(path: Path, arrays: dict[str, np.ndarray], compressed: bool = False) -> None:
-    """An .npz file. `np.savez` would leave its archive open when the disk fills up, and print a traceback later."""
-    method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
-    with atomic(path) as file, zipfile.ZipFile(file, "w", method) as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """All arrays of an .npz file, checked against its checksums."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if (size := sum(entry.file_size for entry in archive.infolist())) > machine.memory_bytes() / 2:
-                raise MemoryError(f"it unpacks to {size / 1e9:,.1f} GB, over half of this machine's memory")
-            return {
-                name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
-                for name in archive.namelist()
-            }
-    except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise Damaged(f"{path} is damaged or is not an .npz file of plain arrays ({error}).") from None
-
-
-def make_output_folder(path: Path) -> Path:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another place.") from None
-    return path
-
-
-def numbered(folder: Path, pattern: str) -> dict[tuple[int, ...], Path]:
-    """The files named like `12.npz` or `12-34.npz`, in order, by their numbers."""
-    files = {tuple(path.stem.split("-")): path for path in folder.glob(pattern)}
-    return dict(sorted((tuple(map(int, key)), path) for key, path in files.items() if all(map(str.isdecimal, key))))
+    def __missing__(self, key: str) -> Any:
+        raise Damaged(f"{self._path} is damaged: it has no '{key}'. Restore it from a copy.")
 
 
 class RunDir:
@@ -105,6 +54,7 @@ class RunDir:
         self.checkpoints = self.root / "checkpoints"
         self.snapshots = self.root / "snapshots"
         self.episodes = self.root / "episodes"
+        self.ledger = Ledger(self.root)  # Of the files above whose names vary.
         self._lock = self.root / ".lock"
 
     def snapshot(self, frames: int) -> Path:
@@ -121,7 +71,7 @@ class RunDir:
             if others:
                 raise InputError(f"{self.root} holds other things ({others[0]}) and no run.json. Choose a new folder.")
 
-    def read_record(self) -> dict[str, Any]:
+    def read_record(self) -> Record:
         if not self.record.is_file():
             raise InputError(f"{self.root} is not a run folder: it has no run.json.")
         try:
@@ -133,15 +83,15 @@ class RunDir:
             raise InputError(
                 f"{self.root} has run format {version}, and this pisac reads up to {FORMAT_VERSION}. Upgrade pisac."
             )
-        return record
+        return Record(self.record, record)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_text(self.record, json.dumps(record, indent=2) + "\n")
+        files.write_text(self.record, json.dumps(record, indent=2) + "\n")
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Makes the folder if needed and holds it. The system drops the lock when its process dies."""
-        make_output_folder(self.root)
+        files.make_output_folder(self.root)
         try:
             file = self._lock.open("ab")
         except OSError as error:
@@ -171,6 +121,32 @@ class RunDir:
     def release_space(self) -> None:
         self._lock.write_bytes(b"")
 
+    def claim(self, path: Path) -> Path:
+        """Readies `path` for the run to write. A run cannot stop to ask, so someone else's file there is renamed."""
+        if os.path.lexists(path) and not self.ledger.owns(path):
+            aside = path.with_name(f"{path.name}.{time.time_ns()}.kept")
+            warn(f"{path.relative_to(self.root)} was not written by this run, and is now {aside.name}.")
+            path.rename(aside)
+        self.ledger.add(path)
+        return path
+
+    def begin_ledger(self, record: dict[str, Any], event_files: list[str]) -> None:
+        """A run that has no ledger owns the files that are named exactly as its own, within its length."""
+        if (self.root / LEDGER).exists():
+            return
+        frames, updates = record.get("budget_frames", 0), record["gradient_steps"]
+        found = [self.root / name for name in event_files]
+        for folder, pattern, most in (
+            (self.videos, r"(\d{9})\.gif", frames),
+            (self.snapshots, r"(\d{9})\.npz", max(frames, updates)),
+            (self.checkpoints, r"(\d{9})-\d{9}\.npz", frames),
+            (self.episodes, r"(\d{9})-\d{9}\.npz", frames),
+            (self.images, r"(\d{9})_(ceb|replay|curl|Decoder|PixelDecoder)_\w+\.png", float("inf")),
+        ):
+            matches = {path: re.fullmatch(pattern, path.name.removesuffix(files.PARTIAL)) for path in folder.glob("*")}
+            found += [folder / match[0] for match in matches.values() if match and int(match[1]) <= most]
+        self.ledger.add(*found)
+
     def remove_partial_files(self) -> None:
-        for path in self.root.rglob(f"*{_PARTIAL}"):
-            path.unlink()
+        for path in (self.config, self.record, self.eval_csv, self.train_csv, *self.ledger.paths()):
+            path.with_name(path.name + files.PARTIAL).unlink(missing_ok=True)

@@ -1,9 +1,8 @@
-"""CSV files: the logs that a run appends to, and reading tables back however they were saved."""
+"""CSV text, and reading the tables that users bring, however they were saved."""
 
 import csv
 import io
 import math
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,11 +10,8 @@ from typing import Any
 
 from pisac.config.syntax import read_text
 from pisac.errors import InputError
-from pisac.storage import run_dir
 
 MAX_TABLE_BYTES = 200_000_000
-COUNTERS = ("frames", "agent_steps", "gradient_steps")
-EVAL_COLUMNS = (*COUNTERS, "episode", "return", "seconds")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -23,49 +19,18 @@ def format_rows(rows: Iterable[Iterable[Any]]) -> str:
     """CSV text. A string that a spreadsheet would run as a formula gets a leading quote."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
-        for row in rows
+        [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row] for row in rows
     )
     return text.getvalue()
 
 
-class Log:
-    """A CSV file that grows by rows, and can be cut back to the length that a checkpoint recorded."""
+def _is_formula(cell: str) -> bool:
+    return cell.lstrip("'").startswith(_FORMULA_STARTS)
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self.path, self.columns, self.rows = path, list(columns), 0
 
-    def text_up_to(self, rows: int) -> str:
-        if rows == 0:
-            return ""
-        lines = read_text(self.path, MAX_TABLE_BYTES).splitlines(keepends=True)[: rows + 1]
-        if len(lines) <= rows or not lines[-1].endswith("\n"):
-            raise run_dir.Damaged(
-                f"{self.path} has fewer than the {rows} rows that the checkpoint recorded. Restore it."
-            )
-        return "".join(lines)
-
-    def cut_to(self, rows: int) -> None:
-        text = self.text_up_to(rows) or format_rows([self.columns])
-        run_dir.write_text(self.path, text)
-        self.columns, self.rows = next(csv.reader([text.partition("\n")[0]])), rows
-
-    def append(self, rows: Sequence[dict[str, Any]]) -> None:
-        names = [name for row in rows for name in row if name not in self.columns]
-        if names:
-            self._widen(list(dict.fromkeys(names)))
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(format_rows([row.get(name, "") for name in self.columns] for row in rows))
-            file.flush()
-            os.fsync(file.fileno())
-        self.rows += len(rows)
-
-    def _widen(self, names: list[str]) -> None:
-        """Adds columns for metrics that first appear in the middle of a run."""
-        header, *rows = self.text_up_to(self.rows).splitlines() or [format_rows([self.columns]).strip()]
-        lines = [f"{header},{format_rows([names]).strip()}", *(row + "," * len(names) for row in rows)]
-        run_dir.write_text(self.path, "\n".join(lines) + "\n")
-        self.columns += names
+def unquote(cell: str) -> str:
+    """The string that `format_rows` was given."""
+    return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
 class Table:
@@ -74,11 +39,9 @@ class Table:
     It finds the header under title rows, whatever its letter case and separator, and skips empty rows.
     """
 
-    def __init__(self, path: Path, required: Sequence[str], growing: bool = False) -> None:
-        """With `growing`, a last line that has no line end is still being written, and is left out."""
+    def __init__(self, path: Path, required: Sequence[str]) -> None:
         self.path = path
-        text = read_text(path, MAX_TABLE_BYTES)
-        lines = (text[: text.rfind("\n") + 1] if growing else text).splitlines(keepends=True)
+        lines = read_text(path, MAX_TABLE_BYTES).splitlines(keepends=True)
         start, self._separator, self.header = self._find_header(lines, required)
         self._keys = [name.lower() for name in self.header]
         if twice := [name for name in required if self._keys.count(name) > 1]:
@@ -117,10 +80,10 @@ class Table:
         cells = [cells[index] for _, cells in self._rows]
         if "" in cells:
             raise InputError(f"{self.path}, line {self._rows[cells.index('')][0]}: '{column}' is empty. Fill it in.")
-        return [cell[1:] if cell[0] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell for cell in cells]
+        return list(map(unquote, cells))
 
-    def numbers(self, column: str, whole: bool = False, optional: bool = False) -> list[float]:
-        """With `optional`, an empty cell is NaN. `whole` numbers have no decimals, so 100,000 and 100.000 are clear."""
+    def numbers(self, column: str, whole: bool = False) -> list[float]:
+        """`whole` numbers have no decimals, so 100,000 and 100.000 are clear."""
         index = self._keys.index(column.lower())
         cells = [re.sub(r"[\s'’]", "", cells[index]).replace("−", "-") for _, cells in self._rows]
         decimal = self._decimal_mark(column, cells, whole)
@@ -132,7 +95,7 @@ class Table:
                 number = float((cell.replace(grouping, "") if grouped else cell).replace(decimal, "."))
             except ValueError:
                 number = math.nan
-            if not (math.isfinite(number) and (not whole or number % 1 == 0)) and not (optional and not cell):
+            if not (math.isfinite(number) and (not whole or number % 1 == 0)):
                 kind = "a whole number" if whole else "a number"
                 raise InputError(f"{self.path}, line {line}: '{column}' must be {kind}, not {cell!r}.")
             numbers.append(number)

@@ -10,7 +10,8 @@ import threading
 import time
 from typing import Any
 
-from pisac import commands, machine
+from pisac import launch, machine
+from pisac.config import sources
 from pisac.errors import InputError, describe, exit_status
 from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
@@ -59,30 +60,32 @@ def check(points: list[Point]) -> dict[str, Any]:
 
 
 def _check_here(points: list[Point]) -> dict[str, Any]:
-    from pisac.config import checks
-    from pisac.training import session, trainer
+    from pisac.training import record, run
 
     arms: dict[str, list[Point]] = {}
     for point in points:
         arms.setdefault(point.arm, []).append(point)
-    finished, memory, warnings, traced = [], 0.0, [], set()
+    finished, memory, warnings = [], 0.0, []
     for seeds in arms.values():
         point = seeds[0]
         try:
-            # Tracing takes seconds, and mostly finds mistakes in a variant's own code, so once a variant is enough.
-            trace = point.variant not in traced
-            traced.add(point.variant)
-            with session.prepare(RunDir(point.folder), point.config(), trainer.Trainer, None, trace) as (job, active):
-                if not all(RunDir(point.folder).record.exists() for point in seeds):
-                    job.begin()
-                memory = max(memory, sum(job.model.memory.values()))
-                warnings += checks.warnings(active.settings, active.bindings, active.unread()) if trace else []
+            config, ignored = point.config(), ["random_seed"]
+            if all(RunDir(point.folder).record.exists() for point in seeds):
+                # The run that these started from may be gone by now. Each run checks the setting when it resumes.
+                config, ignored = (
+                    config + sources.plain("the sweep", init_encoder_from=None),
+                    [*ignored, "init_encoder_from"],
+                )
+            with run.prepare(RunDir(point.folder), config) as made:
+                memory = max(memory, sum(made.source.model.memory.values()))
+                warnings += made.warnings
                 for point in seeds:
                     folder = RunDir(point.folder)
                     folder.check_is_run_or_empty()
-                    if folder.record.exists() and folder.config.exists():
-                        session.check_same_run(folder, job, active, ignore=["random_seed"])
-                        finished += [point.folder] * job.is_done(folder.read_record())
+                    if folder.record.exists():
+                        stored = folder.read_record()
+                        if record.check(folder, stored, made.config, made.source, ignored):
+                            finished.append(point.folder)
         except InputError as error:
             return {"error": f"{point.name}: {describe(error)}"}
     return {"finished": finished, "memory": memory, "warnings": list(dict.fromkeys(warnings))}
@@ -93,7 +96,7 @@ def run_here(point: Point) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     while RunDir(point.folder).is_locked() and time.monotonic() < deadline:
         time.sleep(0.2)
-    commands.train_in(point.folder, point.config(), {"variant": point.variant, "grid": point.grid})
+    launch.train(point.folder, point.config(), {"variant": point.variant, "grid": point.grid})
 
 
 def _stop_with_parent() -> None:

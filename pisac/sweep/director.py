@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pisac import signals
 from pisac.errors import InputError, Interrupted, warn
-from pisac.storage import run_dir
+from pisac.storage import files
 from pisac.sweep import child, table
 from pisac.sweep.cluster import DaskRunner
 from pisac.sweep.local import LocalRunner
@@ -40,7 +40,7 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
                 if index in (None, number):
                     print(f"{number:>5}  {point.name}" + "  (finished)" * (states[point.folder] == "finished"))
             return 0
-        root = run_dir.make_output_folder(Path(points[0].folder).parent)
+        root = files.make_output_folder(Path(points[0].folder).parent)
         received = stack.enter_context(signals.requests_to_stop())
         runner.start([point for point in points if states[point.folder] == "waiting"], checked["memory"])
         _watch(runner, points, states, received)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from pisac import seeds
-from pisac.agent.policy import PixelPolicy
+from pisac.agents.policy import Policy
+from pisac.core import seeds
 from pisac.envs.pixels import PixelEnvironment
 
 
@@ -28,7 +29,7 @@ class Evaluator:
 
     SIDE_BY_SIDE = 4  # Each environment holds an OpenGL context, which takes 80 MB in software.
 
-    def __init__(self, make_environment: Callable[[], PixelEnvironment], policy: PixelPolicy, greedy: bool) -> None:
+    def __init__(self, make_environment: Callable[[], PixelEnvironment], policy: Policy, greedy: bool) -> None:
         self._make_environment, self._policy, self._greedy = make_environment, policy, greedy
         self._environments: list[PixelEnvironment] = []
 
@@ -58,7 +59,7 @@ class Evaluator:
                     result.video.append(film(group[0]))
                 noise = np.stack([g.standard_normal(self._policy.action_spec.shape) for g in generators.values()])
                 # Finished episodes stay in the batch, whose size would otherwise change the rounding.
-                observations = np.stack([step.observation for step in steps.values()])
+                observations = tf.nest.map_structure(lambda *x: np.stack(x), *(s.observation for s in steps.values()))
                 actions = self._policy.act(observations, noise * (not self._greedy))
                 for episode in playing:
                     steps[episode] = group[episode].step(actions[episode - first])

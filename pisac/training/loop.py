@@ -1,8 +1,10 @@
-"""The training loop: collect, update, triggers. It knows no loss and no file."""
+"""The training loop: collect, update, and call what is due. It knows no loss and no file."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pisac.core.types import Position
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +17,10 @@ class Plan:
     steps_per_round: int = 1
     updates_per_round: int = 1
 
+    @property
+    def updates(self) -> int:
+        return self.updates_after(self.agent_steps)
+
     def updates_after(self, agent_steps: int) -> int:
         """The updates that are done before the next agent step is collected."""
         if agent_steps < self.random_steps:
@@ -22,21 +28,10 @@ class Plan:
         rounds = (agent_steps - self.random_steps) // self.steps_per_round
         return self.pretraining_updates + rounds * self.updates_per_round
 
-    def collected_before(self, update: int) -> int:
-        """The agent steps that are in the replay when update number `update`, from 0, runs."""
-        if update < self.pretraining_updates:
-            return self.random_steps
-        rounds = (update - self.pretraining_updates) // self.updates_per_round + 1
+    def collected_before(self, update: Any, maximum: Callable = max) -> Any:
+        """The agent steps in the replay when update number `update`, from 0, runs. A tensor needs its own `maximum`."""
+        rounds = maximum((update - self.pretraining_updates) // self.updates_per_round + 1, 0)
         return self.random_steps + rounds * self.steps_per_round
-
-
-@dataclasses.dataclass
-class Position:
-    """Where a run stands."""
-
-    agent_steps: int = 0
-    gradient_steps: int = 0
-    fired: dict[str, int] = dataclasses.field(default_factory=dict)  # By trigger: the agent step of its last firing.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +52,7 @@ class Trigger(NamedTuple):
     interval: Interval
     action: Callable[[], None]
     at_end: bool  # Also fires at the last step.
+    by_updates: bool = False  # The interval counts updates.
 
 
 def run(
@@ -70,21 +66,27 @@ def run(
 ) -> None:
     """Runs from `position` to the end. Whenever `pause` is called, the run can be saved and later continued."""
 
+    def update_is_due() -> bool:
+        return position.gradient_steps < plan.updates_after(position.agent_steps)
+
     def finished() -> bool:
-        return position.agent_steps >= plan.agent_steps or stop_early()
+        return (position.agent_steps >= plan.agent_steps or stop_early()) and not update_is_due()
 
     while True:
-        while position.gradient_steps < plan.updates_after(position.agent_steps):
-            pause()
-            position.gradient_steps += 1
-            update()
         for trigger in triggers:
-            due = position.agent_steps in trigger.interval or (trigger.at_end and finished())
-            if due and position.fired.get(trigger.name) != position.agent_steps:
-                trigger.action()
-                position.fired[trigger.name] = position.agent_steps
+            # An agent step's triggers wait for its updates.
+            if trigger.by_updates or not update_is_due():
+                step = position.gradient_steps if trigger.by_updates else position.agent_steps
+                due = step in trigger.interval or (trigger.at_end and finished())
+                if due and position.fired.get(trigger.name) != step:
+                    trigger.action()
+                    position.fired[trigger.name] = step
         if finished():
             return
         pause()
-        position.agent_steps += 1
-        collect()
+        if update_is_due():
+            position.gradient_steps += 1
+            update()
+        else:
+            position.agent_steps += 1
+            collect()

@@ -8,17 +8,18 @@ from pisac.data import dataset
 from pisac.errors import InputError
 
 _LIBRARIES = 1.0e9
-_VIEWS = 4
 _COPIES_OF_A_VIEW = dataset.PREFETCH + 3  # Those waiting, the one in use, and two while one is made.
 _COPIES_OF_A_WEIGHT = 9  # Three encoders, two optimisers' two moments, a gradient, and a checkpoint being written.
 
 
-def estimate(settings: Settings, replay_steps: int, activations: int = 0, weights: int = 0) -> dict[str, float]:
+def estimate(
+    settings: Settings, replay_steps: int, activations: int = 0, weights: int = 0, views: int = 2
+) -> dict[str, float]:
     """Bytes by use. `activations` counts the encoder's values per image, and `weights` its parameters."""
-    image = math.prod(settings.frame_shape)
+    image = math.prod(settings.image_shape)
     observation = image * settings.frame_stack
     crops = 2 if settings.use_augmented_q else 1
-    row = observation * (_VIEWS + 2 * crops - 2) * _COPIES_OF_A_VIEW + 4 * crops * (observation + 3 * activations)
+    row = observation * views * _COPIES_OF_A_VIEW + 4 * crops * (observation + 3 * activations)
     contrastive = 4 * 10 * settings.batch_size**2 if settings.has_objectives else 0
     return {
         "the replay (replay_buffer_capacity)": replay_steps * (image + 64),

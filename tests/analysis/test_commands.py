@@ -9,18 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import contents, record, rows, train, wait_until
+from helpers import contents, pisac_command, record, rows, train, wait_until
 from PIL import Image
 from tf_agents.trajectories import time_step
 
 import pisac
-from pisac import cli, seeds
 from pisac.analysis import probes
+from pisac.core import seeds
 from pisac.storage import run_dir
-
-
-def pisac_command(*arguments):
-    return cli.main(list(map(str, arguments)))
 
 
 def returns_at(path, frames):

@@ -4,12 +4,11 @@ import pytest
 from helpers import tiny_config
 
 from pisac import machine
-from pisac.config import checks, registry, sources
+from pisac.config import registry, sources
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.sweep import points
-from pisac.training import build, session
-from pisac.training.trainer import Trainer
+from pisac.training import build
 
 RELEASE_STYLE = """
 import gin.tf.external_configurables
@@ -33,12 +32,12 @@ BETA = 0.2
 
 
 def prepared(config):
-    return session.prepare(RunDir("unused"), config, Trainer, None, trace=False)
+    return run.prepare(RunDir("unused"), config)
 
 
 def warnings_of(config):
-    with prepared(config) as (_, active):
-        return checks.warnings(active.settings, active.bindings, active.unread())
+    with prepared(config) as made:
+        return made.warnings
 
 
 def test_settings_apply_in_the_documented_order(tmp_path):
@@ -81,9 +80,9 @@ def test_every_shipped_sweep_expands(name):
 
 def test_a_gin_file_in_the_releases_style_loads_and_reaches_every_part():
     config = sources.from_command("cartpole-swingup", ["debug"]) + sources.from_text(RELEASE_STYLE, "release.gin")
-    with prepared(config) as (job, active):
-        assert (active.settings.ceb_beta, job.model.learner.agent.target_entropy) == (0.2, -1)
-        assert [binding for binding in active.unread() if not binding.shipped] == []
+    with prepared(config) as made:
+        assert (made.settings.ceb_beta, made.learner.agent.target_entropy) == (0.2, -1)
+        assert [binding for binding in made.config.unread() if not binding.shipped] == []
     assert sources.find_config("pisac/config/pisac.gin") == sources.presets()["paper"]
 
 
@@ -128,7 +127,7 @@ def test_bindings_without_effect_get_a_warning_each():
 )
 def test_bad_settings_are_refused_in_one_line_before_the_folder_is_made(assignments, message, tmp_path):
     with pytest.raises(InputError, match=message) as refusal:
-        session.run(tmp_path / "run", sources.from_command("cartpole-swingup", ["debug"], assignments), Trainer)
+        run.train(tmp_path / "run", sources.from_command("cartpole-swingup", ["debug"], assignments))
     assert "\n" not in str(refusal.value)
     assert not (tmp_path / "run").exists()
 
@@ -164,5 +163,7 @@ def test_a_containers_limits_count(tmp_path):
 def test_auto_precision_follows_the_hardware_and_then_the_run(fast, expected, monkeypatch):
     monkeypatch.setattr(machine, "cpu_has_bfloat16", lambda: fast)
     with tiny_config("precision=auto") as active:
-        assert build.model(active.settings, [-1], [1]).learner.options.precision == expected
-        assert build.model(active.settings, [-1], [1], precision="float32").learner.options.precision == "float32"
+        assert build.model(active.settings, Spaces([-1], [1])).learner.options.precision == expected
+        assert (
+            build.model(active.settings, Spaces([-1], [1]), precision="float32").learner.options.precision == "float32"
+        )

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pisac.data import dataset
+from pisac.data.augmentations import ImageContext, RandomShift
 from pisac.data.replay import Replay
+from pisac.data.rows import RowFormat
 from pisac.envs.pixels import PixelEnvironment
 from pisac.training.collect import Collector
 from pisac.training.loop import Plan
@@ -36,20 +38,25 @@ class Counting:
         last = self.time == self.length(self.episode)
         return self.time, 0.0 if last and self.episode % 2 else 1.0, last
 
+    def state(self):
+        return {"place": np.array([self.episode, self.time])}
+
     def render(self, height, width, distractor):
         return np.full((height, width, 3), (self.episode, self.time, 7), np.uint8)
 
 
-def make(lengths, stack, n_step, capacity, per_round=1, updates_per_round=1, pad=1):
+def make(lengths, stack, n_step, capacity, per_round=1, updates_per_round=1, horizon=2):
     simulator = Counting(lengths)
-    row = dataset.RowFormat({"x0": 0, "x1": n_step, "y0": stack, "y1": stack + 1}, stack, n_step, GAMMA, pad)
+    offsets, shift = {"x0": 0, "x1": n_step, "y0": stack, "y1": stack + 1}, RandomShift(ImageContext(2, 2, 3, stack, 1))
+    row = RowFormat(offsets, stack, n_step, GAMMA, horizon, [shift])
     plan = Plan(10**6, row.steps + 1, 3, per_round, updates_per_round)
-    replay = Replay(dataset.steps_kept(capacity, row, per_round), (2, 2, 3), 1)
-    collector = Collector(PixelEnvironment(simulator, (2, 2, 3), stack, 1, 1000), None, replay, 0, random_steps=10**6)
+    replay = Replay(dataset.steps_kept(capacity, row, per_round), (2, 2, 3), 1, state_size=2)
+    environment = PixelEnvironment(simulator, (2, 2, 3), stack, 1, 1000, inputs="both")
+    collector = Collector(environment, None, replay, 0, random_steps=10**6)
     return simulator, plan, collector, dataset.Sampler(replay, row, 6, capacity, 0, plan.collected_before)
 
 
-def check_row(simulator, batch, index, stack, n_step):
+def check_row(simulator, batch, index, stack, n_step, horizon):
     episode, time, _ = map(int, batch.views["x0"][index, 0, 0, -3:])
     left = simulator.length(episode) - time
     assert left >= 1
@@ -57,6 +64,11 @@ def check_row(simulator, batch, index, stack, n_step):
         newest = time + min(offset, left)
         expected = [value for age in reversed(range(stack)) for value in (episode, max(0, newest - age), 7)]
         assert (batch.views[view][index] == expected).all(), view
+        assert batch.states[view][index].tolist() == [episode, newest]
+    ahead = range(horizon)
+    assert batch.valid[index].tolist() == [i < left for i in ahead]
+    assert batch.future_rewards[index].tolist() == [time + i + 1 if i < left else 0 for i in ahead]
+    assert batch.future_actions[index, :, 0].tolist() == [simulator.actions.get((episode, time + i), 0) for i in ahead]
     assert batch.actions[index, :, 0].tolist() == [
         simulator.actions[episode, time + i] if i < left else 0 for i in range(stack)
     ]
@@ -75,18 +87,19 @@ def check_row(simulator, batch, index, stack, n_step):
     capacity=st.integers(1, 25),
     per_round=st.integers(1, 2),
     updates_per_round=st.integers(1, 2),
+    horizon=st.integers(1, 7),
 )
 def test_no_window_is_wrong_or_mixed_even_after_wrapping(
-    lengths, stack, n_step, capacity, per_round, updates_per_round
+    lengths, stack, n_step, capacity, per_round, updates_per_round, horizon
 ):
-    simulator, plan, collector, sampler = make(lengths, stack, n_step, capacity, per_round, updates_per_round)
+    simulator, plan, collector, sampler = make(lengths, stack, n_step, capacity, per_round, updates_per_round, horizon)
     for update in range(0, 110 * updates_per_round, 7):
         while sampler.replay.steps < plan.collected_before(update):
             collector.step()
-        batch = sampler.batch(update)
+        batch = tf.nest.map_structure(np.asarray, sampler.batch(update))
         newest = plan.collected_before(max(0, update - dataset.LAG)) - sampler.row.steps
         for index in range(6):
-            assert newest - capacity < check_row(simulator, batch, index, stack, n_step) <= newest
+            assert newest - capacity < check_row(simulator, batch, index, stack, n_step, horizon) <= newest
     assert sampler.replay.steps > sampler.replay.size
 
 

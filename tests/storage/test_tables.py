@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pisac.errors import InputError
-from pisac.storage import episodes, run_dir, tables
+from pisac.storage import episodes, files, logs, tables
 
 COLUMNS = ("name", "frames", "return")
 NAMES = st.text("ab=+@,;\"' é", min_size=1, max_size=6).filter(lambda text: text == text.strip() and text[0] != "'")
@@ -74,18 +74,18 @@ def test_an_ambiguous_table_is_refused_by_cause(path, text, message):
 
 
 def test_a_log_gains_columns_and_is_cut_back_past_a_torn_line(path):
-    log = tables.Log(path, ["frames"])
-    log.cut_to(0)
+    log = logs.Log(path, ["frames"])
+    log.open()
     log.append([{"frames": 1}])
     log.append([{"frames": 2, "loss": 0.5}, {"frames": 3}])
     path.write_text(path.read_text() + "4,0.")
-    tables.Log(path, ["frames"]).cut_to(2)
+    logs.Log(path, ["frames"], rows=2, frames=2).open()
     assert path.read_text() == "frames,loss\n1,\n2,0.5\n"
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    run_dir.write_text(tmp_path / "file", "old")
-    with pytest.raises(OSError, match="full"), run_dir.atomic(tmp_path / "file") as file:
+    files.write_text(tmp_path / "file", "old")
+    with pytest.raises(OSError, match="full"), files.atomic(tmp_path / "file") as file:
         file.write(b"half")
         raise OSError("full")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]

@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pisac.core.types import Position
 from pisac.training import loop
 
 
 def calls_of(plan, position=None, stop_at=None):
     """c is a collected step, u an update, L a log row and E an evaluation."""
-    position, calls, pauses = position or loop.Position(), [], []
+    position, calls, pauses = position or Position(), [], []
 
     def pause():
         pauses.append(None)

@@ -13,12 +13,11 @@ import time
 import numpy as np
 import pytest
 from helpers import DEBUG, FIXTURES, command, contents, outputs, record, rows, run_command, train, wait_until
+from pisac.training.trainer import Run
 
 import pisac
 from pisac.errors import InputError, Interrupted, RunFailed
 from pisac.storage import checkpoints, run_dir
-from pisac.training import job
-from pisac.training.trainer import Trainer
 
 
 def start(folder, **options):
@@ -63,7 +62,7 @@ def test_real_kills_and_signals_change_nothing(reference, tmp_path):
 
 def test_stopping_mid_pretraining_mid_evaluation_and_mid_episode_changes_nothing(reference, tmp_path, monkeypatch):
     moments = [(50, 4, None), (75, 35, "evaluating"), (172, 132, None)]
-    pause, visits = Trainer.pause, []
+    pause, visits = Run.pause, []
 
     def pause_or_stop(self, activity=None):
         if moments and (self.position.agent_steps, self.position.gradient_steps, activity) == moments[0]:
@@ -73,7 +72,7 @@ def test_stopping_mid_pretraining_mid_evaluation_and_mid_episode_changes_nothing
                 os.kill(os.getpid(), signal.SIGINT)
         pause(self, activity)
 
-    monkeypatch.setattr(Trainer, "pause", pause_or_stop)
+    monkeypatch.setattr(Run, "pause", pause_or_stop)
     for agent_steps, gradient_steps, _ in list(moments):
         with pytest.raises(Interrupted):
             train(tmp_path)
@@ -84,10 +83,10 @@ def test_stopping_mid_pretraining_mid_evaluation_and_mid_episode_changes_nothing
 def test_saving_by_the_clock_disturbs_nothing_and_an_extended_run_adds_only_its_closing_evaluation(
     reference, tmp_path, monkeypatch
 ):
-    saves, save = [], Trainer.save
+    saves, save = [], Run.save
     with monkeypatch.context() as patch:
-        patch.setattr(job, "SAVE_SECONDS", 0.02)
-        patch.setattr(Trainer, "save", lambda self: (saves.append(self.position.agent_steps), save(self)))
+        patch.setattr("pisac.training.run.SAVE_SECONDS", 0.02)
+        patch.setattr(Run, "save", lambda self: (saves.append(self.position.agent_steps), save(self)))
         train(tmp_path, "num_frames=444")
     assert set(saves) - {0, 35, 70, 105, 111}
     train(tmp_path)
@@ -140,7 +139,7 @@ def test_a_damaged_newest_checkpoint_falls_back_and_changed_code_is_told(referen
         (lambda run: (run / "episodes/000000240-000000270.npz").unlink(), "gamma=0.99", "240 to 270 are missing"),
         (lambda run: shutil.rmtree(run / "checkpoints"), "gamma=0.99", "no usable checkpoint"),
         (lambda run: (run / "eval.csv").write_text("frames\n"), "gamma=0.99", "eval.csv has fewer"),
-        (lambda run: (run / "run.json").write_text('{"format_version": 2}'), "gamma=0.99", "run format 2"),
+        (lambda run: (run / "run.json").write_text('{"format_version": 3}'), "gamma=0.99", "run format 3"),
         (lambda run: (run / "run.json").unlink(), "gamma=0.99", "holds other things"),
         (lambda run: None, "gamma=0.9", "gamma was 0.99 and is now 0.9"),
         (lambda run: None, "CEB.temperature=2", "ceb_task.CEB.temperature was 1.0 and is now 2.0"),

@@ -1,0 +1,135 @@
+"""What each `pisac` command does. Heavy modules are imported late, so that help and refusals come at once."""
+
+import functools
+import shlex
+import textwrap
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from pisac import launch, naming
+from pisac.config import sources, syntax, tasks, values
+from pisac.config.settings import FIELDS, changes_learning
+from pisac.errors import InputError
+
+RUNS = Path("runs")
+
+
+def _default_folder(first: str, arguments: Namespace, lengths: Sequence[str] = ()) -> Path:
+    """The same command names the same folder, whatever its budget and logging, and so continues the run."""
+    bindings = [binding for text in arguments.set for binding in sources.from_assignment(text).bindings]
+    if lengths and (earlier := _default_folder(first, arguments)).exists():
+        return earlier  # A stored run whose name holds its length.
+    bindings = [binding for binding in bindings if binding.argument not in lengths]
+    return RUNS / naming.folder_name(
+        [
+            first,
+            *(sources.config_name(sources.find_config(name)) for name in arguments.config),
+            *(f"{b.argument}={str(b.value).lower()}" for b in bindings if changes_learning(b.key)),
+            *([] if arguments.seed is None else [f"seed{arguments.seed}"]),
+        ]
+    )
+
+
+def train(arguments: Namespace) -> None:
+    """Train on one task. The same command again continues the run."""
+    task = arguments.task
+    if task is None:
+        named = sources.from_command(None, arguments.config, arguments.set)
+        if not named.find("domain_name"):
+            raise InputError("Name a task, as in `pisac train cartpole-swingup`. `pisac list` shows them all.")
+        task = tasks.join_task(named.get("domain_name"), named.get("task_name"))
+    config = sources.from_command(task, arguments.config, arguments.set, arguments.seed, arguments.frames)
+    launch.train(arguments.root_dir or _default_folder("-".join(tasks.split_task(task)), arguments), config)
+
+
+def pretrain(arguments: Namespace) -> None:
+    """Train the representation alone, from stored episodes."""
+    config = sources.from_command(None, arguments.config, arguments.set, arguments.seed)
+    from pisac.storage import results
+    from pisac.training import pretraining, run
+
+    name = f"pretrain-{arguments.episodes.resolve().name}"
+    root_dir = arguments.root_dir or _default_folder(name, arguments, pretraining.Pretraining.length_settings)
+    episodes = pretraining.survey(arguments.episodes)
+    run.train(root_dir, pretraining.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
+    log = results.load_results(root_dir).train
+    print(f"Held-out loss: {log['HeldOut/Loss'][-1]:.4f} after {log['gradient_steps'][-1]:,.0f} updates")
+    print(f"Start a run from it with --set {shlex.quote(f'init_encoder_from={root_dir}')}")
+
+
+def sweep(arguments: Namespace) -> int:
+    """Run tasks × variants × grid × seeds. The same command again continues them."""
+    from pisac.sweep import director, points
+
+    return director.run(
+        points.from_arguments(arguments), arguments.jobs, arguments.dask, arguments.index, arguments.dry_run
+    )
+
+
+def report(arguments: Namespace) -> None:
+    """Make curves, tables and statistics from folders of runs."""
+    from pisac.report import page
+
+    print(f"Report: {page.write(arguments.folders, arguments.out, arguments.baselines)}")
+
+
+def evaluate(arguments: Namespace) -> None:
+    """Evaluate a run's policy."""
+    a = arguments
+    if a.watch and (a.snapshot is not None or a.video):
+        raise InputError("--watch evaluates every snapshot and films none. Leave out --snapshot and --video.")
+    if a.video and a.video.suffix.lower() != ".gif":
+        raise InputError(f"--video writes a GIF. Name it {a.video.stem}.gif.")
+    values.check("--episodes", a.episodes or 1, values.Size)
+    from pisac.analysis import evaluation
+
+    if a.watch:
+        evaluation.watch(a.run, a.episodes, a.seed, a.distractor)
+    else:
+        evaluation.once(a.run, a.snapshot, a.episodes, a.seed, a.distractor, a.video)
+
+
+def inspect(arguments: Namespace) -> None:
+    """Write a page that shows what a run's encoder has learned."""
+    from pisac.analysis import inspection
+
+    print(f"Page: {inspection.write(arguments.run, arguments.out, arguments.snapshot)}")
+
+
+def export(arguments: Namespace) -> None:
+    """Write the policy and the encoder as SavedModels."""
+    from pisac.analysis import export as exporting
+
+    print(f"Exported. {exporting.write(arguments.run, arguments.out, arguments.snapshot)} says how to make the inputs.")
+
+
+def doctor(arguments: Namespace) -> int:
+    """Check this machine, and say how to mend what is wrong."""
+    import pisac.cli.doctor as checkup
+
+    return checkup.run()
+
+
+def bench(arguments: Namespace) -> None:
+    """Measure how fast a config trains on this machine."""
+    config = sources.from_command(arguments.task, arguments.config, arguments.set)
+    import pisac.cli.bench as benchmark
+
+    benchmark.run(config)
+
+
+def list_names(arguments: Namespace) -> None:
+    """List tasks, presets and sweeps, or the settings."""
+    if arguments.what in (None, "tasks"):
+        print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task):")
+        names = " ".join(task + "*" * bool(sources.task_file(task)) for task in tasks.SUITE_TASKS)
+        print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
+    for what, files in (("presets", sources.presets()), ("sweeps", sources.sweeps())):
+        if arguments.what in (None, what):
+            print(f"{what.capitalize()}:")
+            for name, path in files.items():
+                print(f"  {name:<16}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
+    if arguments.what == "settings":
+        for name, field in FIELDS.items():
+            print(f"{name} = {syntax.format_value(field.default)}\n    {field.metadata['doc']}")

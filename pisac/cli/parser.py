@@ -1,0 +1,148 @@
+"""The `pisac` command's arguments. What each command does is in `commands`."""
+
+import argparse
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+import pisac
+from pisac.cli import commands
+from pisac.config.settings import DistractorKind
+from pisac.errors import InputError, exit_status, suggest
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes flags with `_` or `-`, and refuses in one line."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def flag(self, name: str, **options: Any) -> None:
+        self.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            hint = suggest(unknown[0].partition("=")[0], self._option_string_actions) if unknown[0][:1] == "-" else ""
+            self.error(f"unknown argument '{unknown[0]}'. {hint}".strip())
+        return arguments, unknown
+
+    def error(self, message: str) -> NoReturn:
+        if choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            message = f"unknown choice '{choice[1]}'. {suggest(choice[1], re.findall(r'[a-z]+', choice[2]))}"
+        raise InputError(f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        plain = re.sub(r"[,_](?=\d{3}(\D|$))", "", text.strip().lower())
+        try:
+            number = int(plain) if plain.isdecimal() else float(plain.replace("k", "e3").replace("m", "e6"))
+            if number >= least and number == int(number):
+                return int(number)
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"takes a whole number of {least} or more, not '{text}'")
+
+    return read
+
+
+def _settings_flags(parser: Parser) -> None:
+    parser.flag("config", action="append", default=[], metavar="NAME|FILE", help="a preset or gin file; they stack")
+    parser.flag("set", action="append", default=[], metavar="NAME=VALUE", help="one setting; see `pisac list settings`")
+
+
+def _snapshot_flags(parser: Parser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+    parser.flag("snapshot", type=_whole(0), metavar="FRAMES", help="which snapshot (default: the latest)")
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="pisac", description=pisac.__doc__)
+    parser.add_argument("--version", action="version", version=f"pisac {pisac.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=Parser)
+
+    def command(name: str, handler: Callable[[argparse.Namespace], int | None]) -> Parser:
+        subparser = subparsers.add_parser(name, help=handler.__doc__, description=handler.__doc__)
+        subparser.set_defaults(handler=handler)
+        return subparser
+
+    train = command("train", commands.train)
+    train.add_argument("task", nargs="?", metavar="TASK", help="domain-task or gym:ID; optional if a config names it")
+    train.flag(
+        "root_dir", type=Path, metavar="DIR", help="the run's folder (default: named after the command, in runs/)"
+    )
+    _settings_flags(train)
+    train.flag("seed", type=_whole(0), metavar="N", help="default: one is drawn and recorded")
+    train.flag("frames", type=_whole(1), metavar="N", help="the budget, in environment frames")
+
+    sweep = command("sweep", commands.sweep)
+    sweep.add_argument("file", nargs="?", metavar="FILE", help="a TOML sweep file, or the name of a shipped one")
+    sweep.flag("root_dir", type=Path, metavar="DIR", help="holds a folder for each run (default: in runs/)")
+    sweep.flag("task", action="append", default=[], help="repeatable")
+    _settings_flags(sweep)
+    sweep.flag("frames", type=_whole(1), metavar="N", help="each run's budget")
+    sweep.flag("variant", action="append", default=[], metavar="NAME|FILE", help="one arm; `pisac` is the plain one")
+    sweep.flag("grid", action="append", default=[], metavar="'NAME=[A, B]'", help="values of one setting; repeatable")
+    sweep.flag("seeds", type=_whole(1), metavar="N", help="how many seeds (default: 1)")
+    sweep.flag("first_seed", type=_whole(0), metavar="N", help="default: 0")
+    where = sweep.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=_whole(1), metavar="N", help="runs at a time (default: what the machine fits)")
+    where.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster of this scheduler")
+    where.add_argument("--index", type=_whole(0), metavar="I", help="run only this point, for job arrays")
+    sweep.flag("dry_run", action="store_true", help="check and list the runs, and start none")
+
+    report = command("report", commands.report)
+    report.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders with runs anywhere inside"
+    )
+    report.flag("out", type=Path, required=True, metavar="DIR")
+    report.flag("baselines", type=Path, metavar="CSV", help="other people's curves: method,task,seed,frames,return")
+
+    evaluate = command("eval", commands.evaluate)
+    _snapshot_flags(evaluate)
+    evaluate.flag("episodes", type=_whole(1), metavar="N", help="default: the run's own")
+    evaluate.flag("seed", type=_whole(0), metavar="N", help="default: the run's own")
+    evaluate.flag("video", type=Path, metavar="FILE", help="write the first episode as a large GIF")
+    evaluate.flag("distractor", type=str.lower, choices=get_args(DistractorKind), help="change the task's looks")
+    evaluate.flag("watch", action="store_true", help="evaluate each new snapshot into a CSV, until the run ends")
+
+    for name, handler in (("inspect", commands.inspect), ("export", commands.export)):
+        reader = command(name, handler)
+        _snapshot_flags(reader)
+        reader.flag("out", type=Path, required=True, metavar="DIR")
+
+    pretrain = command("pretrain", commands.pretrain)
+    pretrain.add_argument("episodes", type=Path, metavar="EPISODES", help="a folder of episode files, or a run")
+    pretrain.flag("root_dir", type=Path, metavar="DIR", help="the run's folder (default: in runs/)")
+    _settings_flags(pretrain)
+    pretrain.flag("seed", type=_whole(0), metavar="N", help="default: one is drawn and recorded")
+
+    listing = command("list", commands.list_names)
+    listing.add_argument("what", nargs="?", choices=["tasks", "presets", "sweeps", "settings"], help="only these")
+    command("doctor", commands.doctor)
+    bench = command("bench", commands.bench)
+    bench.add_argument("task", nargs="?", metavar="TASK", help="default: cartpole-swingup")
+    _settings_flags(bench)
+    return parser
+
+
+def dispatch(parser: Parser, argv: Sequence[str] | None = None) -> int:
+    # NumPy's matrices here are small, and its idle threads would spin on the cores that TensorFlow needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A ± must not end a run whose locale is ASCII.
+
+    def handle() -> int | None:
+        arguments = parser.parse_args(argv)
+        return arguments.handler(arguments)
+
+    return exit_status(handle)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return dispatch(make_parser(), (sys.argv[1:] if argv is None else argv) or ["--help"])

@@ -1,0 +1,1 @@
+"""What all layers share: losses, the optimiser, schedules, variables, random streams and types."""

@@ -1,0 +1,48 @@
+"""Runs an update as a TensorFlow graph, and brings its metrics back as one vector."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from pisac.core import variables
+from pisac.core.types import Batch, UpdateLog
+
+
+class UpdateGraph:
+    """Traces `update` at once, so that a mistake in it shows before a run starts. Tracing changes no variable."""
+
+    def __init__(self, update: Callable[[Batch], UpdateLog], spec: Batch, compiled: bool, xla: bool) -> None:
+        self._update, self._spec = update, spec
+        self._function: Callable[..., list[tf.Tensor]] = self._flat_update
+        self.metric_names: list[str] = []
+        if compiled:
+            self._traced = tf.function(self._flat_update, autograph=False, jit_compile=xla)
+            self._function = self._traced.get_concrete_function(*tf.nest.flatten(spec))
+
+    def rehearse(self, state: variables.Variables) -> None:
+        """What tracing does for a graph, for an eager update: runs it on ones, and puts `state` back."""
+        if self._function == self._flat_update:
+            before = variables.read(state)
+            self(tf.nest.map_structure(lambda spec: tf.ones(spec.shape, spec.dtype), self._spec))
+            variables.assign(state, before)
+
+    def compiles_with_xla(self) -> bool:
+        try:
+            self._traced.experimental_get_compiler_ir(*tf.nest.flatten(self._spec))("hlo")
+        except (ValueError, tf.errors.OpError):
+            return False
+        return True
+
+    def _flat_update(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        """Flat lists pass in and out of a graph several times faster than nests."""
+        log = self._update(tf.nest.pack_sequence_as(self._spec, tensors))
+        groups = (log.images, log.histograms, log.gradients)
+        self.metric_names, self._tags = list(log.metrics), [list(group) for group in groups]
+        metrics = [tf.reshape(tf.cast(value, tf.float32), []) for value in log.metrics.values()]
+        return [tf.convert_to_tensor(metrics, tf.float32), *(tensor for group in groups for tensor in group.values())]
+
+    def __call__(self, batch: Batch) -> UpdateLog:
+        metrics, *rest = self._function(*map(tf.convert_to_tensor, tf.nest.flatten(batch)))
+        tensors = iter(rest)
+        groups = [{tag: next(tensors) for tag in tags} for tags in self._tags]
+        return UpdateLog(dict(zip(self.metric_names, metrics.numpy().tolist())), *groups)

@@ -1,0 +1,130 @@
+"""Names for variables, and the operations that pair them up by name."""
+
+import collections
+import contextlib
+import inspect
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context as eager
+
+from pisac.core import seeds
+
+Variables = dict[str, tf.Variable]
+
+
+def named(root: Any, prefix: str = "") -> Variables:
+    """Every variable under `root`, once, by its shortest path of attributes: `convs/0/kernel`.
+
+    Keras's own names count the layers made so far in the process, so they cannot serve.
+    """
+    found, seen, queue = {}, {id(root): root}, collections.deque([(prefix, root)])
+    while queue:
+        path, node = queue.popleft()
+        if isinstance(node, tf.Variable):
+            found[path] = node
+            continue
+        for name, child in tf.train.TrackableView.children(node).items():
+            if id(child) not in seen:
+                seen[id(child)] = child
+                queue.append((f"{path}/{name}".lstrip("/"), child))
+    return dict(sorted(found.items()))
+
+
+def of_attributes(root: Any, attributes: Sequence[str], prefix: str) -> Variables:
+    return {path: v for name in attributes for path, v in named(getattr(root, name), f"{prefix}/{name}").items()}
+
+
+def only_trainable(variables: Variables) -> Variables:
+    return {name: variable for name, variable in variables.items() if variable.trainable}
+
+
+def trainable(root: Any, prefix: str = "") -> Variables:
+    return only_trainable(named(root, prefix))
+
+
+def under(paths: Sequence[str], variables: dict[str, Any]) -> dict[str, Any]:
+    """The variables, or their values, that lie at or below any of `paths`."""
+    prefixes = tuple(f"{path}/" for path in paths)
+    return {name: variable for name, variable in variables.items() if f"{name}/".startswith(prefixes)}
+
+
+@contextlib.contextmanager
+def untrainable(enabled: bool = True) -> Iterator[None]:
+    """Variables that are made inside get no gradient and no optimiser."""
+
+    def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+        return next_creator(**(options | {"trainable": False} if enabled else options))
+
+    with tf.variable_creator_scope(create):
+        yield
+
+
+@contextlib.contextmanager
+def seeded(seed: int, *keys: int | str) -> Iterator[None]:
+    """Variables that are made inside start from a stream of their own.
+
+    Keras's and TensorFlow's generators stay as the stream leaves them. A run's starting weights depend on that.
+    """
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    tf.keras.utils.set_random_seed(seeds.derive(seed, "weights", *keys))
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    """Puts the calling program's Keras and TensorFlow generators back. Neither has a public way to do that."""
+    keras: Any = inspect.getmodule(tf.keras.backend.clear_session)
+    context = eager.context()
+    before = getattr(keras._SEED_GENERATOR, "generator", None), context._seed, getattr(context, "_rng", None)
+    try:
+        yield
+    finally:
+        keras._SEED_GENERATOR.generator, context._seed, context._rng = before
+
+
+def shapes(variables: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(variable.shape) for name, variable in variables.items()}
+
+
+def mismatch(wanted: dict[str, Any], given: dict[str, Any]) -> str | None:
+    """Describes the first name that the two do not share with one shape."""
+    here, there = shapes(wanted), shapes(given)
+    for name in [*here, *there]:
+        if here.get(name) != there.get(name):
+            return f"'{name}' is {here.get(name, 'absent')} here and {there.get(name, 'absent')} there"
+    return None
+
+
+def assign(variables: Variables, values: dict[str, Any]) -> None:
+    """Sets all of `variables`, or none."""
+    if problem := mismatch(variables, values):
+        raise ValueError(problem)
+    for name, variable in variables.items():
+        variable.assign(values[name])
+
+
+def read(variables: Variables) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in variables.items()}
+
+
+def soft_update(source: Any, target: Any, tau: float | tf.Tensor) -> None:
+    """target ← (1−τ)·target + τ·source, for all variables, trainable or not. Counters and flags are copied."""
+    sources = named(source)
+    for name, variable in named(target).items():
+        if variable is sources[name]:
+            continue
+        if variable.dtype.is_floating:
+            # One fused op for variable -= τ·difference, which leaves equal weights exactly equal.
+            tf.raw_ops.ResourceApplyGradientDescent(
+                var=variable.handle, alpha=tf.cast(tau, variable.dtype), delta=variable - sources[name]
+            )
+        else:
+            variable.assign(sources[name])

@@ -1,0 +1,23 @@
+"""Trains one run for a command, and says where its results are. TensorFlow loads only once the folder is accepted."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from pisac.config.sources import Config
+from pisac.storage.run_dir import RunDir
+
+
+def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = None) -> None:
+    folder = RunDir(root_dir)
+    folder.check_is_run_or_empty()
+    from pisac.training import run
+
+    run.train(root_dir, config, labels=labels)
+    record = folder.read_record()
+    print(f"Final return: {record['latest_return']:.1f} after {record['frames']:,} frames")
+    print(f"  curves  {folder.eval_csv} and {folder.train_csv.name}")
+    print(f"          tensorboard --samples_per_plugin images=100 --logdir {shlex.quote(str(folder.root))}")
+    for name, path in (("images", folder.images), ("video", folder.video(record["frames"]))):
+        if path.exists():
+            print(f"  {name:<8}{path}")

@@ -1,0 +1,71 @@
+"""TensorBoard's event files. They are written as plain records, since each `tf.summary` call keeps some memory."""
+
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
+from tensorboard.plugins.image import metadata as image_metadata
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.util import tensor_util
+
+from pisac.storage.run_dir import RunDir
+
+_PREFIX = "events.out.tfevents."
+
+
+def _image_pb(tag: str, encoded: bytes) -> summary_pb2.Summary:
+    """TensorBoard reads the size from the file, and so needs none in front of it."""
+    summary = summary_pb2.Summary()
+    tensor = tensor_util.make_tensor_proto(np.array([b"0", b"0", encoded], object))
+    summary.value.add(tag=tag, tensor=tensor, metadata=image_metadata.create_summary_metadata(None, None))
+    return summary
+
+
+_SUMMARIES = {"scalar": scalar_pb, "histogram": histogram_pb, "image": _image_pb, "text": text_pb}
+
+
+class Board:
+    """Writes each tag at most once per step, also across restarts."""
+
+    def __init__(self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None) -> None:
+        """Cuts the run's files back to `state`, which a checkpoint recorded, and opens a new one."""
+        self._flush_seconds, self._flushed = flush_seconds, time.monotonic()
+        self._last_steps: dict[str, int] = dict(state["last_steps"]) if state else {}
+        sizes = state["sizes"] if state else {}
+        own = [path for path in folder.ledger.paths() if path.name.startswith(_PREFIX)]
+        for path in own:
+            if path.name not in sizes:
+                folder.ledger.delete(path)
+            elif path.exists() and path.stat().st_size > sizes[path.name]:
+                with path.open("r+b") as file:
+                    file.truncate(sizes[path.name])
+        self._paths = [*own, folder.claim(folder.root / f"{_PREFIX}{int(time.time())}.pisac{len(own):04d}")]
+        self._writer = tf.io.TFRecordWriter(str(self._paths[-1]))
+        self._write_event(file_version="brain.Event:2")
+
+    def write(self, kind: str, tag: str, value: Any, step: int) -> None:
+        """`kind` is 'scalar', 'histogram', 'text', or 'image' for the bytes of a PNG or GIF file."""
+        if step > self._last_steps.get(tag, -1):
+            self._last_steps[tag] = step
+            self._write_event(step=step, summary=_SUMMARIES[kind](tag, value))
+
+    def _write_event(self, **fields: Any) -> None:
+        self._writer.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        if time.monotonic() - self._flushed > self._flush_seconds:
+            self.flush()
+
+    def flush(self) -> None:
+        self._writer.flush()
+        self._flushed = time.monotonic()
+
+    def state(self) -> dict[str, Any]:
+        self.flush()
+        sizes = {path.name: path.stat().st_size for path in self._paths if path.exists()}
+        return {"sizes": sizes, "last_steps": dict(self._last_steps)}
+
+    def close(self) -> None:
+        self._writer.close()

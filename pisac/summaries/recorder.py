@@ -1,0 +1,199 @@
+"""Everything that a run reports: CSV rows, TensorBoard, pictures and videos."""
+
+import collections
+import re
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pisac.core.types import Position
+from pisac.errors import InputError
+from pisac.storage import files, media
+from pisac.storage.logs import COUNTERS, EVAL_COLUMNS, TRAIN_COLUMNS, Log
+from pisac.storage.run_dir import RunDir
+from pisac.summaries.board import Board
+
+_RECENT_EPISODES = 10
+# Signs of trouble, which are left out while they are 0.
+_ONLY_IF_SEEN = ("Objectives/skipped", "Train/PhysicsFaults")
+
+
+def check_tags(tags: Iterable[str]) -> None:
+    for tag in tags:
+        own = tag in (*TRAIN_COLUMNS, "frames_per_second", *_ONLY_IF_SEEN) or str(tag).startswith(("Train/", "Eval/"))
+        if own or not isinstance(tag, str) or not tag.isprintable() or not tag:
+            reason = "the run logs its own numbers under that name" if own else "a tag must be one line of text"
+            raise InputError(f"A metric cannot be named {tag!r}: {reason}. Rename it.")
+
+
+def effective_rank(features: np.ndarray) -> float:
+    """How many directions features [N, F] spread over: exp of the entropy of their singular values.
+
+    From Roy and Vetterli (2007). It is 0 when all rows are equal.
+    """
+    centred = features.astype(np.float64) - features.mean(axis=0, dtype=np.float64)
+    gram = centred.T @ centred if centred.shape[1] <= max(len(centred), 256) else centred @ centred.T
+    singular = np.sqrt(np.clip(np.linalg.eigvalsh(gram), 0, None))
+    shares = singular[singular > 1e-9] / max(singular.sum(), 1e-9)
+    return float(np.exp(-np.sum(shares * np.log(shares)))) if len(shares) else 0.0
+
+
+def _worth_logging(metrics: dict[str, float]) -> dict[str, float]:
+    return {tag: value for tag, value in metrics.items() if value or tag not in _ONLY_IF_SEEN}
+
+
+class Means:
+    """Running means by tag. `totals` is plain data, for the checkpoint."""
+
+    def __init__(self, totals: dict[str, list[float]]) -> None:
+        self.totals = totals
+
+    def add(self, values: dict[str, float]) -> None:
+        for tag, value in values.items():
+            total = self.totals.setdefault(tag, [0.0, 0])
+            total[0] += value
+            total[1] += 1
+
+    def read(self, reset: bool = True) -> dict[str, float]:
+        means = _worth_logging({tag: total / count for tag, (total, count) in self.totals.items()})
+        if reset:
+            self.totals = {}
+        return means
+
+
+class Recorder:
+    """Making one checks the logs against `state` and changes nothing; `open` cuts every output back to it."""
+
+    def __init__(self, folder: RunDir, position: Position, action_repeat: int, state: dict[str, Any]) -> None:
+        self._folder, self._position, self._action_repeat, self._saved = folder, position, action_repeat, state
+        self._train, self._eval = (
+            Log(path, columns, state.get(f"{name}_rows", 0), state.get(f"{name}_checksum"), self.frames)
+            for name, path, columns in (
+                ("train", folder.train_csv, TRAIN_COLUMNS),
+                ("eval", folder.eval_csv, EVAL_COLUMNS),
+            )
+        )
+        self._for_csv, self._for_board = Means(state.get("csv_means", {})), Means(state.get("board_means", {}))
+        self._recent = collections.deque(state.get("recent_episodes", []), _RECENT_EPISODES)
+        self._last_log = state.get("last_log", [0, 0.0])
+        self.eval_return: float | None = state.get("eval_return")
+        self.event_files = list(state.get("board", {}).get("sizes", ()))
+        self.pretraining = False
+
+    def open(self, flush_seconds: float, config_text: str) -> None:
+        self._started = time.monotonic() - self._saved.get("seconds", 0.0)
+        self._train.open()
+        self._eval.open()
+        folder = self._folder
+        latest = {folder.images: self._position.gradient_steps, folder.videos: self.step, folder.snapshots: self.step}
+        for path in folder.ledger.paths():
+            if path.parent in latest and int(re.split(r"\D", path.name)[0]) > latest[path.parent]:
+                folder.ledger.delete(path)
+        self.board = Board(folder, flush_seconds, self._saved.get("board"))
+        self.board.write("text", "gin/config", "".join(f"    {line}\n" for line in config_text.splitlines()), 0)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "seconds": self.seconds,
+            "train_rows": self._train.rows,
+            "eval_rows": self._eval.rows,
+            "train_checksum": self._train.checksum,
+            "eval_checksum": self._eval.checksum,
+            "csv_means": self._for_csv.totals,
+            "board_means": self._for_board.totals,
+            "recent_episodes": list(self._recent),
+            "last_log": self._last_log,
+            "eval_return": self.eval_return,
+            "board": self.board.state(),
+        }
+
+    @property
+    def frames(self) -> int:
+        return self._position.agent_steps * self._action_repeat
+
+    @property
+    def step(self) -> int:
+        """The frames, or the updates in a run in which no frames pass."""
+        return self.frames or self._position.gradient_steps
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def train_return(self) -> float | None:
+        return self._recent[-1][0] if self._recent else None
+
+    def add_update(self, metrics: dict[str, float]) -> None:
+        self._for_csv.add(metrics)
+        self._for_board.add(metrics)
+
+    def add_episode(self, total_reward: float, steps: int) -> None:
+        self._recent.append([total_reward, steps])
+
+    def summarize(self, histograms: dict[str, Any], reset: bool = True) -> None:
+        """Writes the updates' means since the last time to TensorBoard."""
+        for tag, value in self._for_board.read(reset).items():
+            self._write_of_update("scalar", tag, value)
+        for tag, values in histograms.items():
+            self._write_of_update("histogram", tag, np.asarray(values))
+
+    def pictures(self, pictures: dict[str, np.ndarray]) -> None:
+        taken = set()
+        for tag, picture in pictures.items():
+            # `ceb/y0` and `CEB/y0` would be one file where letter case does not count.
+            name = re.sub(r"[^\w-]", "_", re.sub("^CEB/", "Decoder/", tag))
+            while name.lower() in taken:
+                name += "_"
+            taken.add(name.lower())
+            path, data = self._folder.images / f"{self._position.gradient_steps:09d}_{name}.png", media.png(picture)
+            files.write_bytes(self._folder.claim(path), data)
+            self._write_of_update("image", tag, data)
+
+    def log(self, extra: dict[str, float]) -> dict[str, float]:
+        """Adds a row to train.csv, with the updates' means since the row before, and returns it."""
+        counters, metrics = self._counters(), _worth_logging(extra)
+        if self.frames:
+            now = self.seconds
+            metrics["frames_per_second"] = (self.frames - self._last_log[0]) / max(now - self._last_log[1], 1e-9)
+            self._last_log = [self.frames, now]
+        if self._recent:
+            returns, lengths = zip(*self._recent)
+            metrics["Train/LatestReturn"] = returns[-1]
+            metrics["Train/AverageReturn"] = float(np.mean(returns))
+            metrics["Train/AverageEpisodeLength"] = float(np.mean(lengths))
+            self._write_return("Train", metrics["Train/AverageReturn"])
+        for tag, value in metrics.items():
+            self.board.write("scalar", tag, value, self.step)
+        row = {tag: float(f"{value:.8g}") for tag, value in (metrics | self._for_csv.read()).items()}
+        self._train.append([counters | row])
+        self.board.flush()
+        return row
+
+    def evaluation(self, returns: list[float], metrics: dict[str, float], video: list[np.ndarray]) -> None:
+        counters = self._counters()
+        self._eval.append([counters | {"episode": index, "return": total} for index, total in enumerate(returns)])
+        for name, value in metrics.items():
+            self.board.write("scalar", f"Eval/{name}", value, self.step)
+        self.board.write("histogram", "Eval/ReturnHistogram", returns, self.step)
+        self.eval_return = metrics["AverageReturn"]
+        self._write_return("Eval", self.eval_return)
+        if video[0].size:
+            files.write_bytes(self._folder.claim(self._folder.video(self.step)), media.gif(video))
+
+    def _counters(self) -> dict[str, float]:
+        values = (self.frames, self._position.agent_steps, self._position.gradient_steps)
+        return dict(zip(COUNTERS, values)) | {"seconds": round(self.seconds, 3)}
+
+    def _write_return(self, group: str, value: float) -> None:
+        self.board.write("scalar", f"{group}_vs_GradientSteps/AverageReturn", value, self._position.gradient_steps)
+        self.board.write("scalar", f"{group}_vs_Seconds/AverageReturn", value, int(self.seconds))
+
+    def _write_of_update(self, kind: str, tag: str, value: Any) -> None:
+        """No frames pass during pretraining, so its points have tags of their own and run on gradient steps."""
+        if self.pretraining:
+            self.board.write(kind, f"Pretraining/{tag}", value, self._position.gradient_steps)
+        else:
+            self.board.write(kind, tag, value, self.frames)

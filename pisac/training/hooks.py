@@ -1,0 +1,196 @@
+"""Hooks: what a run does besides collecting and updating."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from pisac.agents.policy import Policy
+from pisac.config.settings import Settings
+from pisac.core import variables
+from pisac.core.types import Batch, Position, UpdateLog
+from pisac.data.dataset import Sampler
+from pisac.envs.pixels import PixelEnvironment
+from pisac.errors import InputError, warn
+from pisac.learner import Learner
+from pisac.storage import files
+from pisac.storage.run_dir import RunDir
+from pisac.summaries import pictures
+from pisac.summaries.progress import Display
+from pisac.summaries.recorder import Recorder
+from pisac.training import build
+from pisac.training.evaluate import Evaluator
+from pisac.training.loop import Interval, Plan, Trigger
+
+_UPDATES_TO_MOVE = 50
+
+
+class RunView(Protocol):
+    """The run, as a hook sees it."""
+
+    settings: Settings
+    folder: RunDir
+    plan: Plan
+    position: Position
+    learner: Learner
+    policy: Policy
+    sampler: Sampler
+    recorder: Recorder
+    display: Display
+    latest: tuple[Batch, UpdateLog] | None  # Of the last update, if this process made it.
+
+    @property
+    def frames(self) -> int: ...
+
+    def log(self, metrics: dict[str, float]) -> None:
+        """Adds scalars to TensorBoard and to the next row of train.csv."""
+
+    def pause(self, activity: str | None = None) -> None:
+        """The run may be saved and stopped here. If it is, the hook is called again when it resumes."""
+
+    def weights(self) -> dict[str, np.ndarray]: ...
+
+    def save(self) -> None: ...
+
+
+class Hook:
+    """Subclass this, and set one of the two intervals."""
+
+    every_frames = 0
+    every_updates = 0
+    at_end = False  # Also when the run ends.
+    state: dict[str, Any] = {}  # Plain JSON data that is saved with the run. Each hook gets a copy of its own.
+
+    def check(self, run: RunView) -> None:
+        """Before the run starts or resumes. It may refuse the run by raising `pisac.InputError`."""
+
+    def __call__(self, run: RunView) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(run).")
+
+    def trigger(self, name: str, run: RunView) -> Trigger:
+        if self.every_frames and not run.plan.agent_steps:
+            raise InputError(f"The hook {type(self).__name__} counts frames, and none pass in this run. Leave it out.")
+        by_updates = bool(self.every_updates or not run.plan.agent_steps)
+        interval = (
+            Interval(self.every_updates, 1) if by_updates else Interval(self.every_frames, run.settings.action_repeat)
+        )
+        return Trigger(name, interval, functools.partial(self, run), self.at_end, by_updates)
+
+
+def in_order(settings: Settings, learner: Learner, of_source: dict[str, Hook]) -> dict[str, Hook]:
+    """All of a run's hooks by name. The user's come just before the checkpoint, which so holds what they did."""
+    users = {}
+    for index, ctor in enumerate(settings.hooks):
+        hook = build.part("hooks", ctor, Hook)
+        intervals = [count for count in (hook.every_frames, hook.every_updates) if count]
+        if len(intervals) > 1 or not (intervals or hook.at_end) or not all(type(n) is int and n > 0 for n in intervals):
+            raise InputError(f"The hook {type(hook).__name__} needs a whole number as every_frames or every_updates.")
+        hook.state = json.loads(json.dumps(hook.state))
+        users[f"{type(hook).__name__}_{index}"] = hook
+    ordered = {"summaries": Call(summarize, updates=1), "weights": WatchWeights(learner)}
+    for name, hook in of_source.items():
+        ordered |= (users if name == "checkpoint" else {}) | {name: hook}
+    return ordered
+
+
+class Call(Hook):
+    """A function as a hook."""
+
+    def __init__(self, function: Callable[[RunView], Any], frames: int = 0, updates: int = 0, at_end: bool = False):
+        self._function, self.every_frames, self.every_updates, self.at_end = function, frames, updates, at_end
+
+    def __call__(self, run: RunView) -> None:
+        self._function(run)
+
+
+def log_row(run: RunView, extra: dict[str, float]) -> None:
+    if run.recorder.log(extra).get("Objectives/skipped", 0) > 0.5:
+        warn(
+            "Most updates skip CEB and the other objectives, because the episodes are too short for their windows. "
+            "Lower action_repeat or frame_stack. Objectives/skipped has the share."
+        )
+
+
+def snapshot(run: RunView) -> None:
+    weights = variables.under(run.learner.snapshot_parts(), run.weights())
+    path = run.folder.claim(run.folder.snapshot(run.recorder.step))
+    files.write_arrays(path, {name: value for name, value in weights.items() if "_optimizer/" not in name})
+
+
+def summarize(run: RunView) -> None:
+    """The updates' means and histograms, for TensorBoard."""
+    s, step = run.settings, run.position.gradient_steps
+    if not (run.latest and s.summary_interval):
+        return
+    regular = step % s.summary_interval == 0 or step == run.plan.pretraining_updates < run.plan.updates
+    if not (regular or step == run.plan.updates):
+        return
+    batch, log = run.latest
+    histograms = {f"Gradients/{name}": gradient for name, gradient in log.gradients.items()}
+    if s.summarize_grads_and_vars:
+        histograms |= {f"Weights/{name}": weight for name, weight in variables.trainable(run.learner).items()}
+    if s.debug_summaries:
+        histograms |= log.histograms | {"Batch/x0": batch.views["x0"][:8], "Batch/actions": batch.actions}
+        histograms |= {"Batch/rewards": batch.rewards, "Batch/discount": batch.discount}
+    # The last point leaves the means alone, so that an extended run goes on as an unbroken one would.
+    run.recorder.summarize(histograms, reset=regular)
+
+
+def draw_pictures(run: RunView, by_default: Interval) -> None:
+    """Without `image_summary_interval`, at the last update before each step in `by_default`, and at the end."""
+    step, interval = run.position.gradient_steps, run.settings.image_summary_interval
+    if interval is not None:
+        due = interval and step % interval == 0
+    elif run.plan.agent_steps:
+        until_next_update = range(run.position.agent_steps, run.plan.collected_before(step))
+        due = step == run.plan.updates or any(agent_step in by_default for agent_step in until_next_update)
+    else:
+        due = step == run.plan.updates or step in by_default
+    if due and run.latest and run.settings.inputs != "state":
+        batch, log = run.latest
+        run.recorder.pictures(pictures.of_update(run.sampler, step - 1, batch, log.images))
+
+
+class Evaluate(Hook):
+    at_end = True
+
+    def __init__(self, settings: Settings, make_environment: Callable[[], PixelEnvironment], policy: Policy) -> None:
+        self.every_frames = settings.frames_between(settings.eval_env_interval, 10_000)
+        self.evaluator = Evaluator(make_environment, policy, settings.greedy_eval_policy)
+
+    def __call__(self, run: RunView) -> None:
+        s, pause = run.settings, functools.partial(run.pause, "evaluating")
+        result = self.evaluator.run(s.seed, run.frames, s.num_eval_episodes, pause)
+        metrics = result.metrics()
+        run.recorder.evaluation(result.returns, metrics, result.video)
+        run.display.say(
+            f"{run.frames:>9,} frames: evaluation return {metrics['AverageReturn']:.1f} ± {metrics['ReturnStddev']:.1f}"
+        )
+        if s.eval_metrics_callback:
+            s.eval_metrics_callback(metrics, run.position.agent_steps)
+
+
+class WatchWeights(Hook):
+    """Warns, once all losses have had their turn, of trainable weights that are still as they started."""
+
+    every_updates, at_end = _UPDATES_TO_MOVE, True
+
+    def __init__(self, learner: Learner) -> None:
+        self._start = variables.read(variables.trainable(learner))
+
+    def __call__(self, run: RunView) -> None:
+        step, pretraining = run.position.gradient_steps, run.plan.pretraining_updates
+        if not self._start or step < min(run.plan.updates, pretraining + _UPDATES_TO_MOVE):
+            return
+        start, self._start = self._start, {}
+        for optimizer in run.learner.optimizers.values():
+            if not optimizer.learning_rate(step) or not (optimizer.count or step > pretraining):
+                start = {name: value for name, value in start.items() if name not in optimizer.targets()}
+        now = run.weights()
+        # A bias in front of a normalisation has no gradient by design.
+        still = [name for name, value in start.items() if np.array_equal(value, now[name]) and "/bias" not in name]
+        if still:
+            more = f" and {len(still) - 3} more" if len(still) > 3 else ""
+            warn(f"These weights are not learning, since no gradient reaches them: {', '.join(still[:3])}{more}.")

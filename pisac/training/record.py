@@ -1,0 +1,167 @@
+"""run.json: what a run was made with, whether a command continues it, and how it ended."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import platform
+import subprocess
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pisac
+from pisac import machine
+from pisac.config import sources
+from pisac.config.registry import ActiveConfig
+from pisac.config.syntax import format_value
+from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
+from pisac.storage import checkpoints, snapshots
+from pisac.storage.run_dir import Record, RunDir
+from pisac.training import runtime
+from pisac.training.sources import Source
+
+_PACKAGES = (
+    "tensorflow",
+    "tensorflow-probability",
+    "tf-agents",
+    "numpy",
+    "dm-control",
+    "mujoco",
+    "gymnasium",
+    "gin-config",
+)
+_SOURCE = Path(pisac.__file__).resolve().parent
+_CODE_FOLDERS = ("agents", "core", "data", "encoders", "envs", "objectives", "training")
+
+
+def _git_commit() -> str | None:
+    """Of the checkout that pisac runs from, if it runs from one."""
+    if not (_SOURCE.parent / ".git").exists():
+        return None
+    try:
+        git = subprocess.run(
+            ["git", "-C", str(_SOURCE), "rev-parse", "HEAD"], capture_output=True, text=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return git.stdout.strip() if git.returncode == 0 else None
+
+
+def _source_hash() -> str:
+    """Covers uncommitted edits to the code that trains."""
+    digest = hashlib.sha256()
+    for folder in (".", *_CODE_FOLDERS):
+        for path in sorted((_SOURCE / folder).glob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[str, Any]:
+    """The record of a run that is about to start or to resume."""
+    s, model, (hashes, folders) = config.settings, source.model, config.users_code()
+    fresh = {"kind": source.kind, "task": s.task, "seed": s.seed, "variant": None, "grid": {}, "warnings": []}
+    fresh |= {"frames": 0, "agent_steps": 0, "gradient_steps": 0, "latest_return": None}
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {
+        "format_version": 1 if s.inputs == "pixels" else 2,
+        **fresh,
+        **{key: value for key, value in (stored or {}).items() if key != "traceback"},
+        "status": "running",
+        "reason": None,
+        "observation_shape": list(model.encoders.input_spec.shape),
+        "state_size": model.spaces.state_size,
+        "action_minimum": model.policy.action_spec.minimum.tolist(),
+        "action_maximum": model.policy.action_spec.maximum.tolist(),
+        "precision": model.learner.options.precision,
+        **source.facts,
+        "versions": {"pisac": pisac.__version__, "python": platform.python_version(), **versions},
+        "hardware": {"cpu": machine.cpu_name(), "architecture": platform.machine(), "gpus": runtime.gpu_names()},
+        "threads": runtime.threads(),
+        "threads_per_op": runtime.threads_per_op(),
+        "git_commit": _git_commit(),
+        "modules": {"pisac": _source_hash(), **hashes},
+        "module_folders": folders,
+    }
+
+
+def has_begun(folder: RunDir, stored: Record) -> bool:
+    """The first checkpoint comes before any step, so a folder with none and no data was killed while being made."""
+    data = [path for place in (folder.checkpoints, folder.episodes, folder.snapshots) for path in place.glob("*.npz")]
+    return bool(data) or stored["gradient_steps"] + stored["agent_steps"] > 0
+
+
+def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, ignore: Sequence[str] = ()) -> bool:
+    """Refuses to continue a run that learns something else, or has lost files. Says whether nothing is left to do."""
+    if not (folder.config.exists() or has_begun(folder, stored)):
+        return False
+    if stored["kind"] != source.kind:
+        raise InputError(f"{folder.root} was made by `pisac {stored['kind']}`. Choose a new folder.")
+    differences = [
+        f"{sources.short_key(key)} was {format_value(old)} and is now {format_value(new)}"
+        for key, (old, new) in config.differences(sources.read_stored(folder.config)).items()
+        if sources.short_key(key) not in (*source.length_settings, *ignore)
+    ]
+    if stored.get("episodes_hash") != source.facts.get("episodes_hash"):
+        differences.append("the episode files have changed")
+    if differences:
+        raise InputError(
+            f"{folder.root} holds a run that learns differently: {'; '.join(differences)}. "
+            f"To continue it, use --config {folder.config}; otherwise choose a new folder."
+        )
+    reached = (source.plan.agent_steps, source.plan.updates) <= (stored["agent_steps"], stored["gradient_steps"])
+    finished = stored["status"] == "finished" and (reached or config.settings.stops_at(stored["latest_return"]))
+    present = {path.name: path.exists() for path in (folder.eval_csv, folder.train_csv)}
+    present |= {"checkpoints/": bool(checkpoints.listing(folder.checkpoints))}
+    present |= {"snapshots/": bool(snapshots.available(folder))}
+    if finished and (lost := [name for name, there in present.items() if not there]):
+        raise InputError(f"{folder.root} has lost {', '.join(lost)}. Restore them from a copy, or choose a new folder.")
+    return finished
+
+
+def changes(stored: Record, now: dict[str, Any]) -> list[str]:
+    """Sentences on what differs from the run's last start. A seed repeats exactly only while nothing does."""
+    edited = [name for name, digest in now["modules"].items() if stored["modules"].get(name, digest) != digest]
+    found = [f"The code of {name} has changed since this run last started." for name in edited]
+    if not edited and stored["git_commit"] != now["git_commit"]:
+        found.append(f"The code has changed from git commit {stored['git_commit']} to {now['git_commit']}.")
+    old, new = (
+        record["versions"]
+        | record["hardware"]
+        | {key: record.get(key) for key in ("threads", "threads_per_op", "renderer")}
+        for record in (stored, now)
+    )
+    if differing := [f"{key} was {old.get(key)} and is {value}" for key, value in new.items() if old.get(key) != value]:
+        found.append(f"The numbers may differ from an unbroken run's: {'; '.join(differing)}.")
+    return found
+
+
+@contextlib.contextmanager
+def kept_current(folder: RunDir, record: dict[str, Any], warnings: list[str]) -> Iterator[Callable[[dict], None]]:
+    """Gives a function that changes keys of run.json. On the way out, it records how the run ended."""
+
+    def write(changed: dict[str, Any]) -> None:
+        record.update(changed, warnings=list(dict.fromkeys([*record["warnings"], *warnings])))
+        folder.write_record(record)
+
+    try:
+        write({})
+        folder.reserve_space()
+        yield write
+        record["status"] = "finished"
+    except KeyboardInterrupt as stop:
+        record |= {
+            "status": "interrupted",
+            "reason": str(stop) if isinstance(stop, Interrupted) else "KeyboardInterrupt",
+        }
+        raise
+    except Exception as error:
+        reason = describe(error) + users_line(error)
+        record |= {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
+        raise RunFailed(
+            f"The run failed: {reason.rstrip('.')}. Once that is mended, the same command resumes it."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError) if record["status"] == "failed" else contextlib.nullcontext():
+            folder.release_space()
+            write({})

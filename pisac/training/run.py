@@ -1,0 +1,240 @@
+"""A run: its parts, wired into the loop, and its life in its folder."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pisac import machine, signals
+from pisac.config import checks, registry, sources
+from pisac.core import variables
+from pisac.core.types import Batch, Position, UpdateLog
+from pisac.data import dataset
+from pisac.errors import InputError, Interrupted, RunFailed, as_bad_input, collected_warnings, warn
+from pisac.storage import checkpoints, files
+from pisac.storage.run_dir import Record, RunDir
+from pisac.summaries.progress import Display
+from pisac.summaries.recorder import Recorder, check_tags, effective_rank
+from pisac.training import hooks, loop, record, resets, runtime  # noqa: F401  (resets has a gin name)
+from pisac.training.sources import Simulation, Source
+
+SAVE_SECONDS = 600
+_RANK_EVERY = 10  # Updates. An eigendecomposition on each would slow the small presets.
+
+
+class Run:
+    """Making one builds every part, and takes up the `stored` run if there is one. Only `train` changes a file."""
+
+    def __init__(
+        self,
+        folder: RunDir,
+        config: registry.ActiveConfig,
+        make_source: Callable[..., Source],
+        stored: Record | None,
+        resources: contextlib.ExitStack,
+    ) -> None:
+        s = self.settings = config.settings
+        self.folder, self.config, self._stored = folder, config, stored
+        with as_bad_input():
+            self.source = make_source(s, folder, stored["precision"] if stored else None, resources)
+            self.plan, self.sampler, model = self.source.plan, self.source.sampler, self.source.model
+            self.learner, self.policy = model.learner, model.policy
+            check_tags(self.learner.trace(with_agent=self.source.kind == "train"))
+            self.hooks = hooks.in_order(s, self.learner, self.source.hooks)
+        self.warnings = checks.warnings(s, config.bindings, config.unread(), model.settings_read)
+        self.finished = bool(stored and record.check(folder, stored, config, self.source))
+        self.position = Position()
+        self.latest: tuple[Batch, UpdateLog] | None = None
+        self._saved: dict[str, Any] = {}
+        self._profiling = False
+        if stored and record.has_begun(folder, stored):
+            self._restore(checkpoints.read_newest(folder.checkpoints)[1])
+        elif s.init_encoder_from:
+            model.encoders.start_from(s.init_encoder_from)
+        self.recorder = Recorder(folder, self.position, s.action_repeat, self._saved.get("recorder", {}))
+        frames = self.plan.agent_steps * s.action_repeat
+        self.display = Display("frames", frames) if frames else Display("updates", self.plan.updates)
+        self._triggers = [hook.trigger(name, self) for name, hook in self.hooks.items()]
+        with as_bad_input():
+            for hook in self.hooks.values():
+                hook.check(self)
+
+    def _restore(self, checkpoint: checkpoints.Checkpoint) -> None:
+        self._saved, self.position = checkpoint.state, Position(**checkpoint.state["position"])
+        if self.finished:
+            return
+        if (self.position.agent_steps, self.position.gradient_steps) > (self.plan.agent_steps, self.plan.updates):
+            raise InputError(
+                f"{self.folder.root} is already at {checkpoint.state['frames']:,} frames and "
+                f"{self.position.gradient_steps:,} updates, past this budget. Give a larger one."
+            )
+        state = variables.named(self.learner)
+        # A weight that a stored run never trained has no moments yet.
+        saved = variables.under(["optimizers"], state) | checkpoint.variables
+        if problem := variables.mismatch(state, saved):
+            raise InputError(
+                f"The checkpoint in {self.folder.root} does not fit the networks: {problem}. "
+                "Undo the change to the code, or start in a new folder."
+            )
+        variables.assign(state, saved)
+        for name, hook in self.hooks.items():
+            hook.state = self._saved.get("hooks", {}).get(name, hook.state)
+            if "hooks" not in self._saved and hook.every_updates:  # Such a checkpoint came last in its update.
+                self.position.fired[name] = self.position.gradient_steps
+        self.source.restore(checkpoint)
+
+    @property
+    def frames(self) -> int:
+        return self.recorder.frames
+
+    def train(self, write_record: Callable[[dict[str, Any]], None], received: list[int]) -> None:
+        """Runs to the end. `received` lists the signals that have come."""
+        s, position = self.settings, self.position
+        self._write_record, self._received, self._last_save = write_record, received, time.monotonic()
+        self.folder.begin_ledger(self._stored or {"gradient_steps": 0}, self.recorder.event_files)
+        self.folder.remove_partial_files()
+        files.write_text(self.folder.config, self.config.text())
+        checkpoints.delete_after(self.folder, position.agent_steps, position.gradient_steps)
+        self.recorder.open(s.summaries_flush_secs, self.config.text())
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._close_quietly)
+            stack.enter_context(self.display)
+            next_batch = stack.enter_context(dataset.batches(self.sampler, position.gradient_steps))
+            if not self._saved:
+                self.save()
+            self.source.start(self)
+            collect, update = functools.partial(self.source.collect, self), functools.partial(self._update, next_batch)
+            loop.run(self.plan, position, collect, update, self._triggers, self.pause, self._stops_early)
+
+    def _stops_early(self) -> bool:
+        return self.settings.stops_at(self.recorder.eval_return)
+
+    def _close_quietly(self) -> None:
+        """After a fault these can fail too, and must not hide its cause."""
+        with contextlib.suppress(tf.errors.OpError):
+            self._profile(False)
+        with contextlib.suppress(tf.errors.OpError):
+            self.recorder.board.close()
+
+    def _update(self, next_batch: Callable[[], Batch]) -> None:
+        span, step = self.settings.profile_steps, self.position.gradient_steps
+        self._profile(span is not None and span[0] <= step <= span[1])
+        with tf.profiler.experimental.Trace("update", step_num=step, _r=1):
+            batch = next_batch()
+            log = self.learner.update(batch)
+        if broken := [tag for tag, value in log.metrics.items() if not math.isfinite(value)]:
+            tag = next((tag for tag in broken if "loss" in tag.lower()), broken[0])
+            raise RunFailed(f"{tag} is {log.metrics[tag]} at gradient step {step} ({self.frames} frames).")
+        if step % _RANK_EVERY == 0 and self.settings.inputs != "state" and "Encoder/features" in log.histograms:
+            log.metrics["Encoder/effective_rank"] = effective_rank(log.histograms["Encoder/features"].numpy())
+        self.recorder.pretraining = step <= self.plan.pretraining_updates
+        self.recorder.add_update(log.metrics)
+        self.latest = batch, log
+
+    def _profile(self, wanted: bool) -> None:
+        if wanted and not self._profiling:
+            tf.profiler.experimental.start(str(self.folder.root))
+        elif self._profiling and not wanted:
+            tf.profiler.experimental.stop()
+        self._profiling = wanted
+
+    def log(self, metrics: dict[str, float]) -> None:
+        check_tags(metrics)
+        self.recorder.add_update({tag: float(value) for tag, value in metrics.items()})
+
+    def pause(self, activity: str | None = None) -> None:
+        if self._received or time.monotonic() - self._last_save > SAVE_SECONDS:
+            self.save()
+            if self._received:
+                raise Interrupted(self._received[0])
+        if self.position.agent_steps < self.plan.random_steps:
+            activity = activity or "acting at random"
+        elif self.plan.agent_steps and self.position.gradient_steps < self.plan.pretraining_updates:
+            activity = f"pretraining {self.position.gradient_steps:,}/{self.plan.pretraining_updates:,}"
+        self.display.show(self.recorder.step, self.recorder.train_return, activity)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        weights = variables.read(variables.named(self.learner))
+        for name, values in weights.items():
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                raise RunFailed(f"The weight {name} is not finite at gradient step {self.position.gradient_steps}.")
+        return weights
+
+    def save(self) -> None:
+        episode, state = self.source.state()
+        state |= {
+            "frames": self.frames,
+            "position": dataclasses.asdict(self.position),
+            "recorder": self.recorder.state(),
+            "hooks": {name: hook.state for name, hook in self.hooks.items()},
+        }
+        at = {"agent_steps": self.position.agent_steps, "gradient_steps": self.position.gradient_steps}
+        oldest = checkpoints.write(self.folder, **at, checkpoint=checkpoints.Checkpoint(self.weights(), episode, state))
+        evaluated = {"latest_return": self.recorder.eval_return, "eval_rows": state["recorder"]["eval_rows"]}
+        self._write_record({"frames": self.frames, **at, **evaluated})
+        self.source.forget(oldest)
+        self._last_save = time.monotonic()
+
+
+@contextlib.contextmanager
+def prepare(
+    folder: RunDir,
+    config: sources.Config,
+    make_source: Callable[..., Source] = Simulation,
+    stored: Record | None = None,
+) -> Iterator[Run]:
+    """Inside, gin holds the run's config."""
+    config.check_plain_settings()
+    if config.get("random_seed") is None:
+        config += sources.plain("the seed", random_seed=stored["seed"] if stored else secrets.randbelow(2**31))
+    if stored:
+        config += sources.Config(folders=tuple(map(Path, stored["module_folders"])))
+    runtime.start(stored["threads"] if stored else machine.threads())
+    with registry.activate(config) as active, variables.generators_kept(), contextlib.ExitStack() as resources:
+        yield Run(folder, active, make_source, stored, resources)
+
+
+def train(
+    root_dir: str | os.PathLike,
+    config: sources.Config,
+    make_source: Callable[..., Source] = Simulation,
+    labels: dict[str, Any] | None = None,
+) -> None:
+    """Trains to the end in `root_dir`, from wherever that folder stands. `labels` go into run.json."""
+    folder = RunDir(root_dir)
+    folder.check_is_run_or_empty()
+    with contextlib.ExitStack() as stack:
+        stored, warnings = None, stack.enter_context(collected_warnings())
+        if folder.record.exists():
+            folder.read_record()  # A newer format is refused before even the lock is touched.
+            stack.enter_context(folder.lock())
+            stored = folder.read_record()
+        run = stack.enter_context(prepare(folder, config, make_source, stored))
+        if run.finished:
+            print(f"This run is already finished, and nothing was changed. {run.source.how_to_extend}")
+            return
+        facts = record.make(run.config, run.source, stored) | (labels or {})
+        resumes = stored and record.has_begun(folder, stored)
+        for warning in [*run.warnings, *(record.changes(stored, facts) if stored and resumes else ())]:
+            warn(warning)
+        if resumes:
+            print(f"Resuming {folder.root} at {run.frames:,} frames and {run.position.gradient_steps:,} updates.")
+        else:
+            note = " Its earlier start was stopped before the first step." if stored else ""
+            print(f"Starting {folder.root} with seed {run.settings.seed}.{note}")
+        received = stack.enter_context(signals.requests_to_stop())
+        if not stored:
+            stack.enter_context(folder.lock())
+            if folder.record.exists():
+                raise InputError(f"Another process has just made a run in {folder.root}. Choose another folder.")
+        with record.kept_current(folder, facts, warnings) as write_record:
+            run.train(write_record, received)

@@ -1,0 +1,49 @@
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from pisac.core import losses
+from pisac.summaries.recorder import effective_rank
+
+ALL = tf.constant([True, True, True])
+
+
+def test_pairwise_densities_are_scipys():
+    x, loc, scale = np.random.default_rng(0).uniform(0.3, 2, (3, 4, 5)).astype(np.float32)
+    expected = stats.norm.logpdf(x[:, None], loc[None], scale[None]).sum(axis=-1)
+    np.testing.assert_allclose(losses.pairwise_log_density(x, loc, scale), expected, rtol=1e-5)
+
+
+def test_a_squashed_sample_has_both_jacobians_and_survives_saturation():
+    mean, bounds = tf.constant([[0.0], [40.0]]), (tf.constant([0.0]), tf.constant([4.0]))
+    action, log_pi = losses.squashed_sample(mean, tf.ones([2, 1]), tf.zeros([2, 1]), *bounds)
+    assert action.numpy().tolist() == [[2.0], [4.0]]
+    centre = -0.5 * math.log(2 * math.pi) - math.log(2)
+    np.testing.assert_allclose(log_pi, [centre, centre + 80 - math.log(4)], rtol=1e-6)
+
+
+def test_predictive_information_runs_from_zero_to_log_b_over_the_whole_rows():
+    def information(logits, rows):
+        matches = losses.contrastive_log_softmax(logits, rows)
+        return float(losses.masked_mean(losses.predictive_information(matches, rows), rows))
+
+    assert information(tf.zeros([3, 3]), ALL) == pytest.approx(0, abs=1e-6)
+    assert information(100 * tf.eye(3), ALL) == pytest.approx(math.log(3))
+    assert information(100 * tf.eye(3), tf.constant([True, False, True])) == pytest.approx(math.log(2))
+
+
+def test_a_collapsed_representation_has_chance_accuracy():
+    assert float(losses.contrastive_accuracy(tf.zeros([3, 3]), ALL)) == pytest.approx(1 / 3)
+    assert float(losses.contrastive_accuracy(tf.eye(3), ALL)) == 1
+
+
+def test_pixel_error_averages_channels_and_sums_pixels():
+    assert losses.pixel_error(tf.zeros([1, 2, 3, 9]), tf.fill([1, 2, 3, 9], 0.5)).numpy().tolist() == [6 * 0.25]
+
+
+def test_effective_rank_counts_equally_used_directions():
+    assert effective_rank(np.vstack([np.eye(3, 8), -np.eye(3, 8)])) == pytest.approx(3)
+    assert effective_rank(np.ones((5, 8))) == 0
