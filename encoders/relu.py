@@ -3,10 +3,11 @@
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 from tf_agents.networks import network
 
-from pisac.config.values import Sizes
+from pisac.config.values import Positive, Size, Sizes
 from pisac.encoders import layers
 from pisac.errors import InputError
 
@@ -19,6 +20,8 @@ class ReluConv(network.Network):
         filters: Channels of each convolution.
         strides: Stride of each.
         project: Ends with a dense layer of `conv_feature_dim`, layer norm and tanh. False gives the flattened map.
+        differences: With the channels of one image here, older images give way to the differences between neighbours.
+        gain: Multiplies the input.
     """
 
     def __init__(
@@ -28,12 +31,14 @@ class ReluConv(network.Network):
         filters: Sizes = (32, 32, 32, 32),
         strides: Sizes = (2, 1, 1, 1),
         project: bool = True,
+        differences: Size | None = None,
+        gain: Positive = 1.0,
         name: str = "ReluConv",
     ) -> None:
         super().__init__(input_tensor_spec=input_tensor_spec, state_spec=(), name=name)
         if not len(filters) == len(strides) > 0:
             raise InputError(f"ReluConv's filters {filters} and strides {strides} need one entry per layer each.")
-        height, width, _ = input_tensor_spec.shape
+        height, width, channels = input_tensor_spec.shape
         sizes: list[int] = []
         for count, stride in zip(filters, strides):
             height, width = (height - 3) // stride + 1, (width - 3) // stride + 1
@@ -44,14 +49,34 @@ class ReluConv(network.Network):
                 )
             sizes.append(height * width * count)
         self.activation_sizes = tuple(sizes)  # Values per image after each convolution.
-        self.convs = [
-            tf.keras.layers.Conv2D(count, 3, stride, activation="relu") for count, stride in zip(filters, strides)
-        ]
+        self._strides = strides
+        self.convs = [_Weights(inputs, outputs) for inputs, outputs in zip((channels, *filters), filters)]
         self.projection = [layers.dense(output_dim), layers.LayerNorm(output_dim, "tanh")] if project else []
+        if differences and channels % differences:
+            raise InputError(f"ReluConv.differences={differences} must be the last number of frame_shape.")
+        # The input is bytes @ mixture + offset. That is folded into the first layer, and so costs no pass.
+        mixture = np.eye(channels)
+        if differences:
+            mixture[:, :-differences] = (np.eye(channels, k=-differences) - mixture)[:, :-differences]
+        self._mixture = (gain / 255 * mixture).astype(np.float32)
+        self._offset = (-0.5 * gain * mixture.sum(axis=0)).astype(np.float32)
 
     def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
-        maps = layers.apply(self.convs, tf.cast(images, tf.float32) / 255 - 0.5)
-        return layers.apply(self.projection, tf.reshape(maps, [-1, self.activation_sizes[-1]])), network_state
+        x = tf.cast(images, tf.float32)
+        for conv, stride in zip(self.convs, self._strides):
+            kernel, bias = conv.kernel, conv.bias
+            if conv is self.convs[0]:
+                bias = bias + tf.reduce_sum(kernel * self._offset[:, None], axis=[0, 1, 2])
+                kernel = tf.matmul(self._mixture, kernel)
+            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias))
+        return layers.apply(self.projection, tf.reshape(x, [-1, self.activation_sizes[-1]])), network_state
+
+
+class _Weights(tf.keras.layers.Layer):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.kernel = self.add_weight("kernel", (3, 3, inputs, outputs), initializer="glorot_uniform")
+        self.bias = self.add_weight("bias", (outputs,), initializer="zeros")
 
 
 class NoEncoder(network.Network):

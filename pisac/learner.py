@@ -11,6 +11,7 @@ from tf_agents.networks import network
 from pisac.agents import Agent, Update
 from pisac.config.settings import Settings
 from pisac.core import seeds, variables
+from pisac.core.balance import GradientBalance
 from pisac.core.graph import UpdateGraph
 from pisac.core.optimizer import Adam
 from pisac.core.schedules import scheduled
@@ -28,6 +29,7 @@ class UpdateOptions:
 
     batch_spec: Batch
     agent_steps: Callable[[], tf.Tensor]  # Those collected before the update that is next.
+    target_features: Callable[[tf.Tensor], tf.Tensor]
     precision: str
     xla: bool
 
@@ -61,6 +63,9 @@ class Learner(tf.Module):
         self._weights = {name: weight for name, (_, weight) in objectives.items()}
         self._groups_of_loss = tuple(name for name, group in agent.groups.items() if group.trained_by_loss)
         self._encoder_learns = bool(variables.trainable(forward_encoder))
+        self._target_serves_objectives = any(objective.reads_target_encoder for objective in self.objectives.values())
+        ratio = settings.agent_gradient_ratio if settings.shared_encoder_pass and objectives else None
+        self.balance = None if ratio is None else GradientBalance(ratio)
         self.noise = seeded_noise(settings.seed, step)
         self.graph = functools.cache(self._graph)
         self._make_optimizers()
@@ -125,7 +130,7 @@ class Learner(tf.Module):
         log = self.graph(step >= pretraining_steps, with_objectives)(batch)
         if self.objectives:
             log.metrics["Objectives/skipped"] = float(not with_objectives)
-        if step + 1 == pretraining_steps:
+        if step + 1 == pretraining_steps and not self._target_serves_objectives:
             variables.assign(variables.named(self.target_encoder), variables.named(self.forward_encoder))
         return log
 
@@ -151,12 +156,14 @@ class Learner(tf.Module):
         optimizers, loss = ["encoder"], tf.constant(0.0)
         target = self.agent.target(update) if with_agent else None
         with tf.GradientTape() as tape:
-            features = self._encode(batch, "x0", log)
+            features = for_agent = for_objectives = self._encode(batch, "x0", log)
+            if self.balance and with_agent and with_objectives:
+                for_agent, for_objectives = self.balance.fork(features)
             if with_agent:
-                loss = self._agent_loss(features, target, update)
+                loss = self._agent_loss(for_agent, target, update)
                 optimizers += self._groups_of_loss
             if with_objectives:
-                objectives_loss, outputs = self.objectives_loss(features, batch, self.noise)
+                objectives_loss, outputs = self.objectives_loss(for_objectives, batch, self.noise)
                 loss += objectives_loss
                 optimizers.append("objectives")
         if with_agent or with_objectives:
@@ -217,14 +224,17 @@ class Learner(tf.Module):
 
     def _begin_update(self, batch: Batch) -> Update:
         s, log = self._settings, UpdateLog()
-        targets_follow = (self.step - s.pretraining_updates) % s.target_update_period == 0
+        # TensorFlow orders the terms of a sum by their ops' names, so ops outside a scope would change the rounding.
+        with tf.name_scope("schedule"):
+            targets_follow = (self.step - s.pretraining_updates) % s.target_update_period == 0
+            agent_steps = self.options.agent_steps()
         return Update(
             batch,
             self.noise,
-            self.options.agent_steps(),
+            agent_steps,
             log,
             features=lambda view: _with_state(self.forward_encoder(batch.views[view])[0], batch, view),
-            target_features=lambda view: _with_state(self.target_encoder(batch.views[view])[0], batch, view),
+            target_features=lambda view: _with_state(self.options.target_features(batch.views[view]), batch, view),
             target_tau=tf.where(targets_follow, s.target_update_tau, 0.0),
             minimize=functools.partial(self._minimize, log=log),
         )
@@ -235,6 +245,8 @@ class Learner(tf.Module):
         with convolution_mode(tf.as_dtype(self.options.precision), chunked):
             order = self._shared_update if s.shared_encoder_pass else self._exact_update
             outputs = order(update, with_agent, with_objectives)
+            if self._target_serves_objectives and not with_agent:
+                variables.soft_update(self.forward_encoder, self.target_encoder, update.target_tau)
             for name, objective in self.objectives.items():
                 objective.after_update(outputs.get(name))
         for name, output in outputs.items():

@@ -14,7 +14,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from pisac import cli
 from pisac.config import registry, sources
-from pisac.training import build
+from pisac.core.types import Spaces
+from pisac.training import build, run
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FIXTURES = REPOSITORY / "tests" / "fixtures"

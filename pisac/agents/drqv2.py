@@ -24,6 +24,7 @@ class DrQV2(Agent):
         final_noise: What it falls to.
         noise_steps: Agent steps over which it falls, linearly.
         noise_clip: The most that noise moves an action within an update.
+        saturation_penalty: Weight of the actor's squared mean in its loss. At high rates, tanh saturates without it.
         critic_loss_weight: Multiplies the sum of both critics' losses.
         strong_augmentations: Half of the critics' loss is on x0 with these added, as in SVEA.
     """
@@ -37,6 +38,7 @@ class DrQV2(Agent):
         final_noise: Weight = 0.1,
         noise_steps: Count = 100_000,
         noise_clip: Weight = 0.3,
+        saturation_penalty: Weight = 0.0,
         critic_loss_weight: Weight = 1.0,
         strong_augmentations: tuple[Function, ...] = (),
     ) -> None:
@@ -60,7 +62,7 @@ class DrQV2(Agent):
         }
         self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}
         self._initial_noise, self._final_noise, self._noise_steps = initial_noise, final_noise, noise_steps
-        self._noise_clip, self._critic_weight = noise_clip, critic_loss_weight
+        self._noise_clip, self._penalty, self._critic_weight = noise_clip, saturation_penalty, critic_loss_weight
 
     def noise_scale(self, step: tf.Tensor) -> tf.Tensor:
         progress = tf.minimum(tf.cast(step, tf.float32) / self._noise_steps, 1)
@@ -97,12 +99,16 @@ class DrQV2(Agent):
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
 
     def _actor_loss(self, features: tf.Tensor, update: Update) -> tf.Tensor:
-        action = self._action(features, self._clipped_noise(update, "actor"))
-        return -tf.reduce_mean(tf.reduce_min(_values(self.critic_trunk, self.critics, features, action), axis=0))
+        mean, noise = self._mean(features), self._clipped_noise(update, "actor")
+        action = losses.clipped_noisy_action(mean, noise, self._spec.minimum, self._spec.maximum)
+        q = tf.reduce_min(_values(self.critic_trunk, self.critics, features, action), axis=0)
+        return self._penalty * tf.reduce_mean(tf.square(mean)) - tf.reduce_mean(q)
+
+    def _mean(self, features: tf.Tensor) -> tf.Tensor:
+        return self.actor(self.actor_trunk(features))[0]
 
     def _action(self, features: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        mean, _ = self.actor(self.actor_trunk(features))
-        return losses.clipped_noisy_action(mean, noise, self._spec.minimum, self._spec.maximum)
+        return losses.clipped_noisy_action(self._mean(features), noise, self._spec.minimum, self._spec.maximum)
 
     def _clipped_noise(self, update: Update, stream: str) -> tf.Tensor:
         noise = self.noise_scale(update.step) * update.noise(stream, update.batch.actions[:, 0].shape)

@@ -1,6 +1,6 @@
 """Soft Actor-Critic (Haarnoja et al., 2018)."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import gin
 import tensorflow as tf
@@ -9,7 +9,8 @@ from tf_agents.distributions import utils as distribution_utils
 
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
-from pisac.config.values import Function, Weight
+from pisac.agents.recent import RecentTransitions
+from pisac.config.values import Function, Rule, Weight
 from pisac.core import losses, variables
 
 _SATURATED = 0.99  # Of the way from the middle of an action's range to its bound.
@@ -29,6 +30,8 @@ class SacAgent(Agent):
         log_alpha_in_alpha_loss: False puts α in the temperature's loss, in place of log α.
         use_target_obs: False gives the target critics the forward encoder's feature, not the target encoder's.
         strong_augmentations: Half of the critics' loss is on x0 with these added, as in SVEA.
+        pessimism: Q is the critics' mean, less this times their distance. 0.5 is their minimum.
+        extra_updates: Further steps of critics and actor in each update, on features that recent updates made.
     """
 
     acting = ("actor",)
@@ -45,6 +48,8 @@ class SacAgent(Agent):
         log_alpha_in_alpha_loss: bool = True,
         use_target_obs: bool = True,
         strong_augmentations: tuple[Function, ...] = (),
+        pessimism: Weight = 0.5,
+        extra_updates: Annotated[int, Rule("from 0 to 16", lambda value: 0 <= value <= 16)] = 0,
     ) -> None:
         super().__init__()
         s = self._settings = context.settings
@@ -65,10 +70,13 @@ class SacAgent(Agent):
         self._td_loss = s.td_errors_loss_fn or tf.math.squared_difference
         self._weights = {"critic": critic_loss_weight, "actor": actor_loss_weight, "alpha": alpha_loss_weight}
         self._log_alpha_in_loss, self._use_target_obs = log_alpha_in_alpha_loss, use_target_obs
+        self._pessimism, self._extra_updates = pessimism, extra_updates
+        self.recent = (
+            RecentTransitions(s.batch_size, context.feature_dim, context.action_dim) if extra_updates else None
+        )
 
     def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
-        mean, std = self.actor(features)
-        return losses.squashed_sample(mean, std, noise, self._spec.minimum, self._spec.maximum)[0]
+        return self._sample(features, noise)[0]
 
     def distribution(self, features: tf.Tensor, step: tf.Tensor) -> tfp.distributions.Distribution:
         gaussian = tfp.distributions.MultivariateNormalDiag(*self.actor(features))
@@ -76,14 +84,14 @@ class SacAgent(Agent):
 
     def target(self, update: Update) -> tf.Tensor:
         """r + γ·(min Q̄(x1, a′) − α·log π(a′)), [B]."""
-        s, batch, targets = self._settings, update.batch, []
+        batch, targets = update.batch, []
         for crop in self._crops:
             # The graph drops a pass whose feature is not used.
             online, slow = update.features(f"x1{crop}"), update.target_features(f"x1{crop}")
-            action, log_pi = self._sample(slow if s.shared_encoder_pass else online, update, f"next_action{crop}")
-            q = self._value(self.target_critics, slow if self._use_target_obs else online, action)
-            reward, discount = s.reward_scale_factor * batch.n_step_reward, s.gamma * batch.discount
-            targets.append(losses.soft_td_target(reward, discount, q, log_pi, tf.exp(self.log_alpha)))
+            for_actor = slow if self._settings.shared_encoder_pass else online
+            for_critics = slow if self._use_target_obs else online
+            noise = self._noise(update, f"next_action{crop}")
+            targets.append(self._td_target(for_actor, for_critics, batch.n_step_reward, batch.discount, noise))
         return tf.add_n(targets) / len(targets)
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
@@ -99,11 +107,33 @@ class SacAgent(Agent):
         return loss
 
     def improve(self, features: tf.Tensor, update: Update) -> None:
+        for_actor, for_alpha = self._noise(update, "actor"), self._noise(update, "alpha")
         metrics = update.log.metrics
-        metrics["Losses/actor_loss"] = update.minimize("actor", lambda: self._actor_loss(features, update))
-        metrics["Losses/alpha_loss"] = update.minimize("alpha", lambda: self._temperature_loss(features, update))
+        metrics["Losses/actor_loss"] = update.minimize("actor", lambda: self._actor_loss(features, for_actor, metrics))
+        metrics["Losses/alpha_loss"] = update.minimize("alpha", lambda: self._temperature_loss(features, for_alpha))
         metrics["SAC/alpha"] = tf.exp(self.log_alpha)
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
+        if self.recent:
+            self.recent.add(features, update.batch, update.target_features("x1"))
+            for number in range(self._extra_updates):
+                self._extra_update(self.recent, update, f"extra{number}")
+
+    def _extra_update(self, recent: RecentTransitions, update: Update, name: str) -> None:
+        """It needs no pass of an encoder."""
+        features, action, reward, discount, following = recent.sample(update.noise, f"{name}/rows")
+        target = self._td_target(following, following, reward, discount, self._noise(update, f"{name}/next_action"))
+        update.minimize("critic", lambda: self._critic_loss(features, action, target)[0])
+        update.minimize("actor", lambda: self._actor_loss(features, self._noise(update, f"{name}/actor"), {}))
+        variables.soft_update(self.critics, self.target_critics, update.target_tau)
+
+    def _td_target(
+        self, for_actor: tf.Tensor, for_critics: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, noise: tf.Tensor
+    ) -> tf.Tensor:
+        s, (action, log_pi) = self._settings, self._sample(for_actor, noise)
+        q = self._value(self.target_critics, for_critics, action)
+        return losses.soft_td_target(
+            s.reward_scale_factor * reward, s.gamma * discount, q, log_pi, tf.exp(self.log_alpha)
+        )
 
     def _critic_loss(self, features: tf.Tensor, action: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The loss, and both critics' values [2, B]."""
@@ -111,25 +141,28 @@ class SacAgent(Agent):
         first, second = (tf.reduce_mean(self._td_loss(target, value)) for value in values)
         return self._weights["critic"] * (first + second), tf.stack(values)
 
-    def _actor_loss(self, features: tf.Tensor, update: Update) -> tf.Tensor:
-        action, log_pi = self._sample(features, update, "actor")
+    def _actor_loss(self, features: tf.Tensor, noise: tf.Tensor, metrics: dict[str, tf.Tensor]) -> tf.Tensor:
+        action, log_pi = self._sample(features, noise)
         low, high = self._spec.minimum, self._spec.maximum
         saturated = tf.abs(2 * action - (high + low)) > _SATURATED * (high - low)
-        update.log.metrics["SAC/entropy"] = -tf.reduce_mean(log_pi)
-        update.log.metrics["SAC/saturated_actions"] = tf.reduce_mean(tf.cast(saturated, tf.float32))
+        metrics["SAC/entropy"] = -tf.reduce_mean(log_pi)
+        metrics["SAC/saturated_actions"] = tf.reduce_mean(tf.cast(saturated, tf.float32))
         q = self._value(self.critics, features, action)
         return self._weights["actor"] * losses.actor_loss(q, log_pi, tf.exp(self.log_alpha))
 
-    def _temperature_loss(self, features: tf.Tensor, update: Update) -> tf.Tensor:
-        log_pi = tf.stop_gradient(self._sample(features, update, "alpha")[1])
+    def _temperature_loss(self, features: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        log_pi = tf.stop_gradient(self._sample(features, noise)[1])
         multiplier = self.log_alpha if self._log_alpha_in_loss else tf.exp(self.log_alpha)
         return self._weights["alpha"] * losses.temperature_loss(multiplier, log_pi, self.target_entropy)
 
-    def _sample(self, features: tf.Tensor, update: Update, stream: str) -> tuple[tf.Tensor, tf.Tensor]:
+    def _sample(self, features: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """An action [B, A] and its log π [B]."""
         mean, std = self.actor(features)
-        noise = update.noise(stream, update.batch.actions[:, 0].shape)
         return losses.squashed_sample(mean, std, noise, self._spec.minimum, self._spec.maximum)
 
     def _value(self, critics: list[tf.Module], features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(*(critic(features, action) for critic in critics))
+        first, second = (critic(features, action) for critic in critics)
+        return losses.pessimistic_value(first, second, self._pessimism)
+
+    def _noise(self, update: Update, stream: str) -> tf.Tensor:
+        return update.noise(stream, update.batch.actions[:, 0].shape)

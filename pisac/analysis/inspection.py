@@ -82,7 +82,7 @@ def _futures(run: StoredRun, rollouts: probes.Rollouts, encode: probes.Encode) -
     chosen = seeds.generator(run.settings.seed, "inspected rows").permutation(whole)[:_CANDIDATES]
     batch = row.gather(rollouts.replay, chosen)
     ranking = probes.future_ranking(ceb, encode(batch.views["x0"]), batch)
-    newest = (batch.views[view][..., -run.settings.frame_shape[2] :] for view in ("x0", "y0"))
+    newest = (images[..., -run.settings.frame_shape[2] :] for images in (batch.views["x0"], ceb.future(batch)))
     first = np.mean(ranking[:, 0] == np.arange(len(chosen)))
     summary = f"The true future comes first for {first:.0%} of {len(chosen)} pasts. Chance is {1 / len(chosen):.0%}."
     return markup.element("p", summary) + _picture(plots.futures(next(newest), next(newest), ranking), "ranked futures")

@@ -117,9 +117,16 @@ def _peak_bytes() -> int:
 
 def run(config: sources.Config) -> None:
     capacity = config.get("replay_buffer_capacity")
-    as_typed = {name: config.get(name) for name in ("initial_collect_steps", "initial_feature_step")}
+    as_typed = {
+        name: config.get(name) for name in ("initial_collect_steps", "initial_collect_frames", "initial_feature_step")
+    }
     full = sources.plain(
-        "bench", initial_collect_steps=capacity, initial_feature_step=0, num_frames=10**12, random_seed=0
+        "bench",
+        initial_collect_steps=capacity,
+        initial_collect_frames=None,
+        initial_feature_step=0,
+        num_frames=10**12,
+        random_seed=0,
     )
     with prepare(RunDir("."), config + full) as made, dataset.batches(made.sampler, 0) as next_batch:
         source = cast(Simulation, made.source)
@@ -143,7 +150,7 @@ def run(config: sources.Config) -> None:
     ratios = [times["update"] / times["floor"] for times in rounds]
     waiting = sum(times["wait"] for times in rounds) / sum(times["update"] for times in rounds)
     s = dataclasses.replace(source.settings, **as_typed)
-    per_step = median["step"] + median["update"] * s.collect_every / s.collect_steps_per_iteration
+    per_step = median["step"] + median["update"] * s.round[1] / s.round[0]
     lines = {
         "floor": f"{1000 * median['floor']:,.0f} ms  (bare float32 convolutions of a paper-size update)",
         "update": f"{1000 * median['update']:,.1f} ms",

@@ -34,16 +34,14 @@ def check_networks(settings: Settings) -> None:
 def check_collection(settings: Settings, row_steps: int, whole_steps: int, episode_steps: int) -> None:
     """Refuses a budget or episodes that leave nothing to learn from. See `RowFormat` for the step counts."""
     s = settings
-    first_update = s.initial_collect_steps + s.collect_steps_per_iteration
+    first_update = s.random_steps + s.round[0]
     if s.agent_steps < first_update:
         raise InputError(
             f"The budget of {s.agent_steps * s.action_repeat:,} frames ends before training starts at "
             f"{first_update * s.action_repeat:,}. Raise --frames, or lower initial_collect_steps."
         )
-    if s.initial_collect_steps < row_steps:
-        raise InputError(
-            f"initial_collect_steps={s.initial_collect_steps} is less than one row. Use at least {row_steps}."
-        )
+    if s.random_steps < row_steps:
+        raise InputError(f"initial_collect_steps={s.random_steps} is less than one row. Use at least {row_steps}.")
     if s.has_objectives and episode_steps < whole_steps:
         raise InputError(
             f"Episodes of {episode_steps} agent steps are too short for any CEB window, which takes {whole_steps}. "
@@ -86,6 +84,12 @@ def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
         idle |= dict.fromkeys(_OF_IMAGES, "inputs='state' has no images")
     if s.domain_name == "gym":
         idle["render_quality"] = "Gymnasium draws its own images"
+    if s.initial_collect_frames is not None:
+        idle["initial_collect_steps"] = "initial_collect_frames wins over it"
+    if s.frames_per_update is not None:
+        idle |= dict.fromkeys(["collect_every", "collect_steps_per_iteration"], "frames_per_update wins over it")
+    if not (s.shared_encoder_pass and s.has_objectives):
+        idle["agent_gradient_ratio"] = "it needs shared_encoder_pass and an auxiliary objective"
     if s.num_frames is not None:
         idle["num_env_steps"] = "num_frames wins over it"
     return idle

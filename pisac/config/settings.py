@@ -1,6 +1,7 @@
 """Every setting of `train_pisac.train_eval`: its type, range, default and meaning."""
 
 import dataclasses
+import math
 from typing import Annotated, Any, Literal
 
 import gin
@@ -47,9 +48,13 @@ class Settings:
     distractor: DistractorKind | None = _setting(TASK, None, "Changes the looks of the task, and not its physics.")
 
     initial_collect_steps: Count = _setting(DATA, 1000, "Uniformly random agent steps before the first update.")
+    initial_collect_frames: Count | None = _setting(DATA, None, "The same in frames, and wins over it.")
+    frames_per_update: Size | None = _setting(DATA, None, "One update for this many frames. Wins over the next two.")
     collect_every: Size = _setting(DATA, 1, "Updates after each round of collection.")
     collect_steps_per_iteration: Size = _setting(DATA, 1, "Agent steps in a round of collection.")
     replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
+    replay_recency: Positive = _setting(
+        DATA, 1.0, "A row lies at u^(1/this) of the replay, u uniform. Above 1 that favours recent steps.")
     batch_size: Count = _setting(DATA, 256, "Rows in a batch, B.")
     image_aug_type: Literal["random_shifting"] | None = _setting(DATA, "random_shifting", "None turns shifts off.")
     augmentations: tuple[Function, ...] | None = _setting(
@@ -65,6 +70,8 @@ class Settings:
     feature_lr: Weight = _setting(ENCODER, 3e-4, "Learning rate of the objectives.")
     feature_lr_schedule: Schedule | None = _setting(ENCODER, None, "Multiplies `feature_lr`.")
     feature_grad_clip: Positive | None = _setting(ENCODER, None, "Largest norm of each of their gradient tensors.")
+    agent_gradient_ratio: Weight | None = _setting(
+        ENCODER, None, "In the shared pass, scales the agent's gradient at the feature to this times the objectives'.")
     init_encoder_from: str | None = _setting(ENCODER, None, "A run whose forward encoder starts all encoders here.")
     freeze_encoder: bool = _setting(ENCODER, False, "Keeps all encoders as they start.")
 
@@ -159,6 +166,19 @@ class Settings:
         if self.num_frames is None and self.num_env_steps is not None:
             return self.num_env_steps
         return -(-(self.num_frames or DEFAULT_FRAMES) // self.action_repeat)
+
+    @property
+    def random_steps(self) -> int:
+        frames = self.initial_collect_frames
+        return self.initial_collect_steps if frames is None else -(-frames // self.action_repeat)
+
+    @property
+    def round(self) -> tuple[int, int]:
+        """The agent steps that are collected in a row, and the updates that follow them."""
+        if self.frames_per_update is None:
+            return self.collect_steps_per_iteration, self.collect_every
+        common = math.gcd(self.frames_per_update, self.action_repeat)
+        return self.frames_per_update // common, self.action_repeat // common
 
     @property
     def has_objectives(self) -> bool:

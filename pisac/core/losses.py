@@ -42,6 +42,13 @@ def soft_td_target(
     return reward + discount * (next_q - alpha * next_log_pi)
 
 
+def pessimistic_value(first: tf.Tensor, second: tf.Tensor, pessimism: float) -> tf.Tensor:
+    """The mean of two estimates, less `pessimism` times their distance. At 0.5 that is their minimum."""
+    if pessimism == 0.5:
+        return tf.minimum(first, second)
+    return (first + second) / 2 - pessimism * tf.abs(first - second)
+
+
 def clipped_noisy_action(mean: tf.Tensor, noise: tf.Tensor, minimum: tf.Tensor, maximum: tf.Tensor) -> tf.Tensor:
     """tanh(mean) + noise, clamped to ±1 with the gradient passed through, and scaled to the bounds: [B, A]."""
     action = tf.tanh(mean) + noise

@@ -68,23 +68,25 @@ class RandomShift(Augmentation):
         self, context: ImageContext, pad: Whole | None = None, padding: Literal["symmetric", "edge"] = "symmetric"
     ) -> None:
         super().__init__(context)
-        self._pad, size = context.shift_pad if pad is None else pad, (context.height, context.width)
-        if self._pad > min(size):
-            raise InputError(f"shift_pad={self._pad} is larger than the {size} images. Lower it.")
+        self.pad, size = context.shift_pad if pad is None else pad, (context.height, context.width)
+        self.padding = padding
+        if self.pad > min(size):
+            raise InputError(f"shift_pad={self.pad} is larger than the {size} images. Lower it.")
         # By axis and offset: the rows, or the columns, that a crop takes.
         self._lines = [
-            np.lib.stride_tricks.sliding_window_view(np.pad(np.arange(n, dtype=np.int32), self._pad, padding), n).copy()
+            np.lib.stride_tricks.sliding_window_view(np.pad(np.arange(n, dtype=np.int32), self.pad, padding), n).copy()
             for n in size
         ]
 
     def draw(self, generator: np.random.Generator, rows: int) -> np.ndarray:
         """The crops' (down, right) offsets, [B, 2]."""
-        return generator.integers(0, 2 * self._pad + 1, (rows, 2))
+        return generator.integers(0, 2 * self.pad + 1, (rows, 2))
 
     def apply(self, images: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
-        for axis, lines in enumerate(self._lines):
-            images = tf.gather(images, tf.gather(lines, parameters[:, axis]), axis=1 + axis, batch_dims=1)
-        return images
+        rows, height, width, channels = images.shape
+        down, across = (tf.gather(lines, parameters[:, axis]) for axis, lines in enumerate(self._lines))
+        pixels = ((down + height * tf.range(rows)[:, None]) * width)[:, :, None] + across[:, None, :]
+        return tf.gather(tf.reshape(images, [-1, channels]), pixels)
 
 
 @gin.configurable(module="pisac.augmentations", denylist=["context"])

@@ -33,22 +33,26 @@ class Sampler:
     capacity: int
     seed: int
     collected_before: Callable[[int], int]  # Update number -> agent steps collected by then.
+    recency: float = 1.0
 
     def steps(self, number: int) -> np.ndarray:
-        """Where the rows of batch `number` start: uniform over the last `capacity` steps whose windows are in."""
+        """Where the rows of batch `number` start: among the last `capacity` steps whose windows are in."""
         collected = self.collected_before(max(0, number - LAG))
         if collected > self.replay.steps:
             raise RuntimeError(f"Batch {number} was read more than {LAG} updates ahead of collection.")
         end = collected - self.row.steps + 1
-        return seeds.generator(self.seed, "sampling", number).integers(
-            max(0, end - self.capacity), end, self.batch_size
-        )
+        start, generator = max(0, end - self.capacity), seeds.generator(self.seed, "sampling", number)
+        if self.recency == 1:
+            return generator.integers(start, end, self.batch_size)
+        positions = generator.random(self.batch_size) ** (1 / self.recency)
+        return np.minimum(start + (positions * (end - start)).astype(np.int64), end - 1)
 
     def parameters(self, number: int) -> Parameters:
         return self.row.draw(seeds.derive(self.seed, "shifts", number), self.batch_size)
 
     def gather(self, number: int) -> tuple[Batch, Parameters]:
-        return self.row.gather(self.replay, self.steps(number)), self.parameters(number)
+        parameters = self.parameters(number)
+        return self.row.gather(self.replay, self.steps(number), parameters), parameters
 
     def batch(self, number: int) -> Batch:
         return self.row.augment(*self.gather(number))
@@ -58,7 +62,7 @@ class Sampler:
 def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
     """Gives a function that returns batch `first`, `first + 1`, …, prepared in the background from its first call.
 
-    NumPy gathers and stacks the images, and TensorFlow augments them.
+    NumPy gathers, stacks and shifts the images, and TensorFlow applies any further augmentations.
     """
     replay, row = sampler.replay, sampler.row
     spec = row.spec(sampler.batch_size, replay.image_shape, replay.action_dim, replay.state_size)

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from pisac.core import seeds
 from pisac.core.types import Array, Batch
-from pisac.data.augmentations import Augmentation, apply_all
+from pisac.data.augmentations import Augmentation, RandomShift, apply_all
 from pisac.data.replay import Replay
 
 # The views from which a critic bootstraps. Their offset is n_step, or less where the episode ends sooner.
@@ -18,16 +19,24 @@ Parameters = dict[str, list[Array]]  # By view, what each of its augmentations d
 
 
 @functools.lru_cache(maxsize=4)
-def _sources(shape: tuple[int, ...]) -> np.ndarray:
-    """For each byte of a stack, where it lies among images [K, H, W, C]."""
-    return np.concatenate(list(np.arange(math.prod(shape)).reshape(shape)), axis=-1)
+def _sources(shape: tuple[int, ...], pad: int, padding: Any) -> np.ndarray:
+    """For each byte of a padded stack, where it lies among images [K, H, W, C]."""
+    positions = np.concatenate(list(np.arange(math.prod(shape)).reshape(shape)), axis=-1)
+    return np.pad(positions, [(pad, pad), (pad, pad), (0, 0)], padding) if pad else positions
 
 
-def stack(images: np.ndarray) -> np.ndarray:
-    """[B, K, H, W, C] -> [B, H, W, K·C], oldest first."""
-    # One look-up per byte is twice as fast as NumPy's transposing. 'wrap' skips a check of the bounds.
+def stack(images: np.ndarray, pad: int = 0, padding: str = "symmetric") -> np.ndarray:
+    """[B, K, H, W, C] -> [B, H + 2·pad, W + 2·pad, K·C], oldest first."""
+    # One look-up per byte is twice as fast as NumPy's transposing and padding. 'wrap' skips a check of the bounds.
     flat = images.reshape(len(images), math.prod(images.shape[1:]))
-    return np.take(flat, _sources(images.shape[1:]), axis=1, mode="wrap")
+    return np.take(flat, _sources(images.shape[1:], pad, padding), axis=1, mode="wrap")
+
+
+def _crop(padded: np.ndarray, offsets: np.ndarray, pad: int) -> np.ndarray:
+    """Back to [B, H, W, C], each row at its (down, right) offset [B, 2] in 0…2·pad."""
+    size = (1, padded.shape[1] - 2 * pad, padded.shape[2] - 2 * pad, padded.shape[3])
+    crops = np.lib.stride_tricks.sliding_window_view(padded, size)
+    return crops[np.arange(len(padded)), offsets[:, 0], offsets[:, 1], 0, 0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,17 +82,17 @@ class RowFormat:
             valid=tf.TensorSpec((rows, self.horizon), tf.bool),
         )
 
-    def gather(self, replay: Replay, steps: np.ndarray) -> Batch:
-        """The rows that start at `steps`, not yet augmented."""
+    def gather(self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None) -> Batch:
+        """The rows that start at `steps`. With `parameters` they are ready for `augment`, and otherwise as stored."""
         window = replay.window(steps, self.steps)
         reach = np.minimum(window.length, self.n_step)
         # survival[:, i] is the product of the first i discounts.
         survival = np.cumprod(np.pad(window.discounts, [(0, 0), (1, 0)], constant_values=1), axis=1)
         weights = survival[:, : self.n_step] * self.gamma ** np.arange(self.n_step)
         ahead = {offset: np.minimum(window.length, offset) for offset in self.offsets.values()}
-        stacks = {offset: stack(replay.images(steps, ahead[offset], self.frame_stack)) for offset in ahead}
+        images = {offset: replay.images(steps, ahead[offset], self.frame_stack) for offset in ahead}
         batch = Batch(
-            views={view: stacks[offset] for view, offset in self.offsets.items()},
+            views=self._views(images, parameters),
             actions=window.actions[:, : self.frame_stack],
             rewards=window.rewards[:, : self.frame_stack + 1],
             n_step_reward=np.sum(weights * window.rewards[:, : self.n_step], axis=1).astype(np.float32),
@@ -98,6 +107,18 @@ class RowFormat:
             batch = batch._replace(future_actions=window.actions, future_rewards=window.rewards, valid=valid)
         return batch.up_to(self.horizon)
 
+    @property
+    def _leading_shift(self) -> RandomShift | None:
+        """Made while stacking, it costs a third of what it does afterwards."""
+        return next((first for first in self.augmentations[:1] if type(first) is RandomShift), None)
+
+    def _views(self, images: dict[int, np.ndarray], parameters: Parameters | None) -> dict[str, np.ndarray]:
+        if not (parameters and (shift := self._leading_shift)):
+            stacks = {offset: stack(each) for offset, each in images.items()}
+            return {view: stacks[offset] for view, offset in self.offsets.items()}
+        padded = {offset: stack(each, shift.pad, shift.padding) for offset, each in images.items()}
+        return {view: _crop(padded[offset], parameters[view][0], shift.pad) for view, offset in self.offsets.items()}
+
     def draw(self, seed: int, rows: int) -> Parameters:
         """Each view has a stream of its own, so that adding one leaves the others' draws alone."""
         chains = dict.fromkeys(self.offsets, self.augmentations) | {view: own for view, (_, own) in self.copies.items()}
@@ -105,7 +126,11 @@ class RowFormat:
         return {view: [link.draw(generators[view], rows) for link in chain] for view, chain in chains.items()}
 
     def augment(self, batch: Batch, parameters: Parameters) -> Batch:
-        views = {view: apply_all(self.augmentations, images, parameters[view]) for view, images in batch.views.items()}
+        """Applies what `gather` has not."""
+        done = 1 if self._leading_shift else 0
+        views = {
+            view: apply_all(self.augmentations[done:], x, parameters[view][done:]) for view, x in batch.views.items()
+        }
         for view, (of, augmentations) in self.copies.items():
             views[view] = apply_all(augmentations, views[of], parameters[view])
         return batch._replace(views=views)

@@ -31,6 +31,7 @@ class CEB(Objective):
         smooth_mode: 'b' adds y1's residual information, 'bc' its predictive information too, None neither.
         temperature: Divides the contrastive logits.
         ood_log_density: One more logit, for a future that is not in the batch.
+        use_target_encoder: The target encoder is the backward one, and x1 is y0, which saves a pass.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class CEB(Objective):
         smooth_mode: Literal["b", "bc"] | None = "b",
         temperature: Positive = 1.0,
         ood_log_density: Negative | None = None,
+        use_target_encoder: bool = False,
     ) -> None:
         super().__init__()
         self._context = context
@@ -57,7 +59,13 @@ class CEB(Objective):
             )
         actions = s.frame_stack * context.action_dim if s.ceb_action_condition else 0
         rewards = s.frame_stack if s.ceb_backward_encode_rewards else 0
-        self.backward_encoder = context.make_encoder(s.b_ctor, learned=s.enc_ema_tau is None)
+        self.reads_target_encoder = use_target_encoder
+        if not use_target_encoder:
+            self.backward_encoder = context.make_encoder(s.b_ctor, learned=s.enc_ema_tau is None)
+        elif smooth_mode or s.n_step != s.frame_stack:
+            raise InputError("CEB.use_target_encoder needs smooth_mode=None, and n_step equal to frame_stack.")
+        else:
+            self.views = {}
         self.forward_head = _make_head(s.e_head_ctor, context.feature_dim, actions, s.ceb_feature_dim, "forward_head")
         self.backward_head = _make_head(s.b_head_ctor, context.feature_dim, rewards, s.ceb_feature_dim, "backward_head")
         z = tf.zeros([1, s.ceb_feature_dim if s.e_head_ctor else context.feature_dim])
@@ -69,6 +77,10 @@ class CEB(Objective):
             self.probe = _built(SimpleDeconv(context.observation_shape), z)
             self.probe_optimizer = Adam(variables.trainable(self.probe), scheduled(_PROBE_LEARNING_RATE, None))
 
+    def future(self, batch: Batch) -> tf.Tensor:
+        """y0's images."""
+        return batch.views["x1" if self.reads_target_encoder else "y0"]
+
     def forward(self, features: tf.Tensor, batch: Batch) -> Gaussian:
         """e(z|x0)."""
         actions = tf.reshape(batch.actions, [features.shape[0], -1])
@@ -77,9 +89,11 @@ class CEB(Objective):
 
     def backward(self, view: str, batch: Batch) -> Gaussian:
         """b(z|y0) or b(z|y1)."""
-        features, _ = self.backward_encoder(
-            batch.views[view], training=bool(variables.trainable(self.backward_encoder))
-        )
+        if self.reads_target_encoder:
+            features = self._context.target_features(self.future(batch))
+        else:
+            learns = bool(variables.trainable(self.backward_encoder))
+            features, _ = self.backward_encoder(batch.views[view], training=learns)
         rewards = batch.rewards[:, :-1] if view == "y0" else batch.rewards[:, 1:]
         inputs = [features, rewards] if self._settings.ceb_backward_encode_rewards else [features]
         return _call_head(self.backward_head, inputs, batch.whole)
@@ -126,7 +140,7 @@ class CEB(Objective):
         return output
 
     def _decoding_error(self, z: tf.Tensor, batch: Batch, output: Output) -> tf.Tensor:
-        future, prediction = tf.cast(batch.views["y0"], tf.float32) / 255, self.pixel_decoder(z)
+        future, prediction = tf.cast(self.future(batch), tf.float32) / 255, self.pixel_decoder(z)
         error = output.metrics["CEB/Hyz0_pixels"] = losses.masked_mean(
             losses.pixel_error(future, prediction), batch.whole
         )
@@ -139,14 +153,14 @@ class CEB(Objective):
         return error
 
     def after_update(self, output: Output | None) -> None:
-        if self._settings.enc_ema_tau is not None:
+        if not self.reads_target_encoder and self._settings.enc_ema_tau is not None:
             variables.soft_update(self._context.forward_encoder, self.backward_encoder, self._settings.enc_ema_tau)
         if self._settings.train_next_frame_decoder and output is not None:
             self._train_probe(output)
 
     def _train_probe(self, output: Output) -> None:
         z, batch = output.extras
-        future = tf.cast(batch.views["y0"], tf.float32) / 255
+        future = tf.cast(self.future(batch), tf.float32) / 255
         with tf.GradientTape() as tape:
             prediction = self.probe(tf.stop_gradient(z))
             loss = losses.masked_mean(tf.reduce_mean(tf.square(future - prediction), axis=[1, 2, 3]), batch.whole)

@@ -24,6 +24,8 @@ class Context:
     # Makes another encoder. By default it is an untrainable copy of the forward one, for soft updates.
     # `make_encoder(ctor, learned=True)` gives one with a start of its own, which the objective's loss trains.
     make_encoder: Callable[..., network.Network]
+    # Images -> their features by the target encoder. For the view 'x1' that is the agent's own pass, and costs nothing.
+    target_features: Callable[[tf.Tensor], tf.Tensor]
     settings: Settings
 
 
@@ -47,6 +49,7 @@ class Objective(tf.Module):
     # The observations that `batch.views` must hold: name -> agent steps after x0. Each is augmented on its own.
     views: Mapping[str, int | Copy] = {}
     horizon = 0  # Steps of `batch.future_actions`, `future_rewards` and `valid`.
+    reads_target_encoder = False  # True makes that encoder follow the forward one during pretraining too.
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
         """`features` [B, F] are x0's. At least two rows are whole; leave the others out (`batch.whole`)."""

@@ -9,6 +9,9 @@ from pisac.core.types import Batch, Noise
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
 
+_DECAY = 0.99
+_LEAST_VARIANCE = 1e-4
+
 
 @gin.configurable(module="pisac.objectives", denylist=["context"])
 class RewardPrediction(Objective):
@@ -17,18 +20,29 @@ class RewardPrediction(Objective):
     Args:
         horizon: How many rewards.
         hidden: The head's hidden layers.
+        relative: Measures rewards in their running standard deviation, so that one weight suits every task.
     """
 
-    def __init__(self, context: Context, horizon: Size = 3, hidden: Sizes = (128,)) -> None:
+    def __init__(self, context: Context, horizon: Size = 3, hidden: Sizes = (128,), relative: bool = False) -> None:
         super().__init__()
         self.horizon = horizon
         inputs = context.feature_dim + horizon * context.action_dim
         self.head = layers.built([*layers.relu_layers(hidden), layers.dense(horizon)], inputs)
+        # Running means of 1, r and r².
+        self.moments = tf.Variable([0.0, 0.0, 0.0], trainable=False) if relative else None
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
         actions = tf.reshape(batch.future_actions, [features.shape[0], -1])
-        errors = self.head(tf.concat([features, actions], axis=1)) - batch.future_rewards
+        rewards = batch.future_rewards if self.moments is None else self._standardized(batch)
+        errors = self.head(tf.concat([features, actions], axis=1)) - rewards
         return Output(losses.masked_mean(tf.square(errors), batch.valid))
+
+    def _standardized(self, batch: Batch) -> tf.Tensor:
+        assert self.moments is not None
+        seen = [losses.masked_mean(batch.future_rewards**power, batch.valid) for power in range(3)]
+        weight, mean, square = tf.unstack(self.moments.assign(_DECAY * self.moments + (1 - _DECAY) * tf.stack(seen)))
+        variance = tf.maximum(square / weight - tf.square(mean / weight), _LEAST_VARIANCE)
+        return (batch.future_rewards - mean / weight) * tf.math.rsqrt(variance)
 
 
 @gin.configurable(module="pisac.objectives", denylist=["context"])

@@ -52,8 +52,7 @@ def environment(s: Settings) -> pixels.PixelEnvironment:
 
 
 def plan(s: Settings) -> Plan:
-    rounds = s.collect_steps_per_iteration, s.collect_every
-    return Plan(s.agent_steps, s.initial_collect_steps, s.pretraining_updates, *rounds)
+    return Plan(s.agent_steps, s.random_steps, s.pretraining_updates, *s.round)
 
 
 def part(setting: str, ctor: Callable, kind: type[Part], *arguments: Any) -> Part:
@@ -74,7 +73,9 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     forward, target = encoders.forward, encoders.make()
     policy = _policy(s, spaces, encoders, lambda: plan(settings).collected_before(step, tf.maximum))
     shape, size = tuple(encoders.input_spec.shape), encoders.feature_dim
-    objectives = _objectives(s, Context(shape, spaces.action_dim, s.frame_stack, size, forward, step, encoders.make, s))
+    slow = _once_per_view(target)
+    context = Context(shape, spaces.action_dim, s.frame_stack, size, forward, step, encoders.make, slow, s)
+    objectives = _objectives(s, context)
     row = _row_format(s, [policy.acting.agent, *(objective for objective, _ in objectives.values())])
     needs = memory.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
     if replay_steps is not None:
@@ -82,6 +83,7 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     options = UpdateOptions(
         row.spec(s.batch_size, s.image_shape, spaces.action_dim, spaces.state_size),
         policy.acting.agent_steps,
+        slow,
         _precision(s, forward, precision),
         xla=s.use_tf_functions and bool(runtime.gpu_names()) if s.use_xla is None else s.use_xla,
     )
@@ -105,6 +107,18 @@ def _policy(s: Settings, spaces: Spaces, encoders: Encoders, agent_steps: Callab
     with variables.seeded(s.seed, "first action"):  # Some layers make their weights when they are first called.
         policy.check()
     return policy
+
+
+def _once_per_view(encoder: network.Network) -> Callable[[tf.Tensor], tf.Tensor]:
+    """The encoder's features. A second part that asks for those of the same images causes no second pass."""
+    latest: list[tf.Tensor] = []
+
+    def features(images: tf.Tensor) -> tf.Tensor:
+        if not latest or latest[0] is not images:
+            latest[:] = images, encoder(images)[0]
+        return latest[1]
+
+    return features
 
 
 def _objectives(s: Settings, context: Context) -> dict[str, tuple[Objective, float]]:
@@ -156,7 +170,7 @@ def sampler(s: Settings, made: Model, capacity: int, run_plan: Plan) -> dataset.
     row.augment(made.learner.options.batch_spec._replace(views=dict.fromkeys(row.offsets, blank)), row.draw(0, 2))
     size = dataset.steps_kept(capacity, row, run_plan.steps_per_round)
     replay = Replay(size, s.image_shape, made.spaces.action_dim, made.spaces.state_size)
-    return dataset.Sampler(replay, row, s.batch_size, capacity, s.seed, run_plan.collected_before)
+    return dataset.Sampler(replay, row, s.batch_size, capacity, s.seed, run_plan.collected_before, s.replay_recency)
 
 
 def _precision(s: Settings, encoder: network.Network, earlier: str | None) -> str:

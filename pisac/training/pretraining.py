@@ -117,7 +117,8 @@ class Pretraining(Source):
         whole = steps[sampler.replay.window(steps, row.steps).length >= row.whole_steps]
         generator, size = seeds.generator(sampler.seed, "held out"), sampler.batch_size
         picks = [generator.choice(whole, size, replace=len(whole) < size) for _ in range(_HELD_OUT_BATCHES)]
-        return [row.augment(row.gather(sampler.replay, pick), row.draw(n, size)) for n, pick in enumerate(picks)]
+        drawn = [row.draw(number, size) for number in range(_HELD_OUT_BATCHES)]
+        return [row.augment(row.gather(sampler.replay, pick, each), each) for pick, each in zip(picks, drawn)]
 
     def _log(self, run: RunView) -> None:
         state = variables.named(self.model.learner.objectives)

@@ -5,10 +5,11 @@ from helpers import tiny_config
 
 from pisac import machine
 from pisac.config import registry, sources
+from pisac.core.types import Spaces
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.sweep import points
-from pisac.training import build
+from pisac.training import build, run
 
 RELEASE_STYLE = """
 import gin.tf.external_configurables

@@ -48,8 +48,11 @@ def test_rows_and_views_have_offsets_of_their_own_and_a_stack_and_a_copy_share_o
     replay.add_episode(Episode.of(images, actions=np.zeros((8, 1)), rewards=np.zeros(8), discounts=np.ones(8)))
     copies = {"copy": ("x0", [augmentations.Intensity(context)])}
     row = rows.RowFormat({"x0": 0, "again": 0}, 3, 1, 0.99, 0, [augmentations.RandomShift(context)], copies)
-    views = row.augment(row.gather(replay, np.full(2000, 3)), row.draw(0, 2000)).views
-    dots = {name: view.numpy().reshape(2000, 121, 3).argmax(axis=1) for name, view in views.items()}
+    steps, parameters = np.full(2000, 3), row.draw(0, 2000)
+    views = row.augment(row.gather(replay, steps, parameters), parameters).views
+    in_tensorflow = apply_all(row.augmentations, row.gather(replay, steps).views["x0"], parameters["x0"])
+    np.testing.assert_array_equal(views["x0"], in_tensorflow)
+    dots = {name: np.reshape(view, (2000, 121, 3)).argmax(axis=1) for name, view in views.items()}
     assert (dots["x0"] == dots["x0"][:, :1]).all()
     assert set(dots["x0"][:, 0]) == {11 * y + x for y in range(1, 10) for x in range(1, 10)}
     assert np.mean(dots["x0"] == dots["again"]) < 0.05
