@@ -11,7 +11,7 @@ from tf_agents.networks import network
 
 from pisac.config.values import Sizes
 from pisac.encoders.frn import normalize_and_rectify
-from pisac.encoders.precision import conv2d
+from pisac.encoders.precision import add_bias, conv2d
 from pisac.errors import InputError
 
 # One layer's float32 output for a chunk of images: small enough to stay in the cache from one op to the next.
@@ -93,15 +93,16 @@ class FRNConv(network.Network):
 
     def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
         dtype, chunked = _MODE.get()
-        layers = self._folded_weights(dtype)
+        layers = self._folded_weights()
 
         def convolve(chunk: tf.Tensor) -> tf.Tensor:
             x = tf.cast(chunk, dtype)
             for conv, (kernel, bias, gamma, shift, tau) in zip(self.convs, layers):
-                x = conv2d(x, kernel, bias, conv.stride, self._padding)
+                # Cast for each chunk, so that the chunks' gradients are summed in float32.
+                x = conv2d(x, tf.cast(kernel, dtype), tf.cast(bias, dtype), conv.stride, self._padding)
                 x = normalize_and_rectify(x, gamma, shift)
                 if self._padding == "SAME" and conv is not self.convs[-1]:
-                    x = tf.nn.bias_add(x, tf.cast(tau, dtype))
+                    x = add_bias(x, tf.cast(tau, dtype))
             return tf.reshape(tf.cast(x, tf.float32), [-1, self.activation_sizes[-1]]) + last_tau
 
         last = self.convs[-1]
@@ -122,7 +123,7 @@ class FRNConv(network.Network):
         features = self.norm(self.dense(tf.reshape(maps, [-1, self.activation_sizes[-1]])))
         return tf.tanh(features) if self._tanh else features, network_state
 
-    def _folded_weights(self, dtype: tf.DType) -> list[tuple[tf.Tensor, ...]]:
+    def _folded_weights(self) -> list[tuple[tf.Tensor, ...]]:
         """Per layer (kernel, bias, γ, β − τ, τ), with the 1/255 in the first kernel and each τ in the next bias.
 
         Zero padding would not carry τ, so with 'same' it stays out of the bias.
@@ -134,7 +135,7 @@ class FRNConv(network.Network):
                 kernel = kernel / 255
             elif self._padding == "VALID":
                 bias = bias + tf.reduce_sum(kernel * before.tau[:, None], axis=[0, 1, 2])
-            folded = (tf.cast(kernel, dtype), tf.cast(bias, dtype), conv.gamma, conv.beta - conv.tau, conv.tau)
+            folded = (kernel, bias, conv.gamma, conv.beta - conv.tau, conv.tau)
             layers.append(tuple(tf.convert_to_tensor(weight) for weight in folded))
         return layers
 

@@ -1,6 +1,7 @@
 """Convolutions in bfloat16, with the same numbers on hardware that has no instructions for it."""
 
 import os
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -22,4 +23,17 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int, paddin
     dtype = x.dtype
     if dtype == tf.bfloat16 and not bfloat16_is_native():
         x, kernel, bias = (tf.cast(operand, tf.float32) for operand in (x, kernel, bias))
-    return tf.cast(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, padding), bias), dtype)
+    return tf.cast(add_bias(tf.nn.conv2d(x, kernel, stride, padding), bias), dtype)
+
+
+def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """x [N, H, W, C] + bias [C]. TensorFlow would sum a bfloat16 bias's gradient in bfloat16, which stalls at 256."""
+
+    @tf.custom_gradient
+    def summed_in_float32(x: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return upstream, tf.cast(tf.raw_ops.BiasAddGrad(out_backprop=tf.cast(upstream, tf.float32)), bias.dtype)
+
+        return tf.nn.bias_add(x, bias), gradient
+
+    return summed_in_float32(x, bias) if x.dtype == tf.bfloat16 else tf.nn.bias_add(x, bias)

@@ -50,9 +50,12 @@ def users_line(error: BaseException) -> str:
     ours = [package, (package / "encoders").resolve(), Path(sysconfig.get_path("stdlib")).resolve()]
     if isinstance(error, SyntaxError) and error.filename:
         return f" (at {error.filename}, line {error.lineno})"
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    # Keras converts a layer's code, and keeps the lines of the original beside the error.
+    converted = getattr(getattr(error, "ag_error_metadata", None), "translated_stack", ())
+    for frame in (*converted, *reversed(traceback.extract_tb(error.__traceback__))):
         path = Path(frame.filename)
-        if path.is_file() and "site-packages" not in path.parts and not any(map(path.resolve().is_relative_to, ours)):
+        written = path.is_file() and not path.name.startswith("__autograph_generated")
+        if written and "site-packages" not in path.parts and not any(map(path.resolve().is_relative_to, ours)):
             return f" (at {frame.filename}, line {frame.lineno}; {TRACEBACK_VARIABLE}=1 shows the whole traceback)"
     return ""
 
@@ -94,6 +97,11 @@ def exit_status(command: Callable[[], int | None]) -> int:
             traceback.print_exception(error)
         print(f"error: {describe(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Exception as error:
+        if not (where := users_line(error)) or os.environ.get(TRACEBACK_VARIABLE):
+            raise
+        print(f"error: {describe(error)}{where}", file=sys.stderr)
+        return 1
     except Interrupted as stop:
         print(f"Saved and {stop}. The same command continues.", file=sys.stderr)
         return 128 + stop.signal_number

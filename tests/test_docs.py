@@ -39,9 +39,10 @@ def test_all_three_examples_train_together_and_resume_exactly_from_anywhere(exam
     assert cli.main(["export", str(whole), "--out", str(tmp_path / "export")]) == 0
 
 
-def test_the_settings_page_is_current():
+def test_the_settings_page_and_the_parts_defaults_are_current():
     script = runpy.run_path(str(REPOSITORY / "scripts/settings_page.py"))
-    assert script["PAGE"].read_text() == script["render"]()
+    for path, text in script["render"]().items():
+        assert path.read_text() == text
 
 
 def test_the_example_sweep_file_expands(tmp_path):

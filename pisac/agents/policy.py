@@ -25,6 +25,7 @@ class Acting:
 
     encoder: network.Network
     agent: Agent
+    step: tf.Variable  # The gradient step, which `agent_steps` reads.
     agent_steps: Callable[[], tf.Tensor]
     observation_spec: Any
     action_spec: BoundedTensorSpec
@@ -48,7 +49,7 @@ class Policy(tf_policy.TFPolicy):
     def __init__(self, acting: Acting, greedy: bool = True) -> None:
         super().__init__(time_step.time_step_spec(acting.observation_spec), acting.action_spec, name="policy")
         # TensorFlow does not look into `acting`, so the policy's variables are only those that acting needs.
-        self.acting, self.encoder, self._greedy = acting, acting.encoder, greedy
+        self.acting, self.encoder, self.step, self._greedy = acting, acting.encoder, acting.step, greedy
         self.networks = {name: getattr(acting.agent, name) for name in acting.agent.acting}
         self._compiled: dict[tuple[int, bool], Any] = {}
 
@@ -73,16 +74,16 @@ class Policy(tf_policy.TFPolicy):
             raise InputError(f"{type(agent).__name__}.act reads {missing[0]}. Add that attribute's name to `acting`.")
 
     def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> policy_step.PolicyStep:
-        spec = self.acting.observation_spec
-        single = nest_utils.get_outer_rank(time_step.observation, spec) == 0
-        observations = tf.nest.map_structure(lambda x, of: tf.reshape(x, [-1, *of.shape]), time_step.observation, spec)
+        spec, given = self.acting.observation_spec, tf.nest.map_structure(tf.convert_to_tensor, time_step.observation)
+        single = nest_utils.get_outer_rank(given, spec) == 0
+        observations = tf.nest.map_structure(lambda x, of: tf.reshape(x, [-1, *of.shape]), given, spec)
         shape = [tf.shape(tf.nest.flatten(observations)[0])[0], self.action_spec.shape[0]]
         noise = tf.zeros(shape) if self._greedy else tf.random.normal(shape, seed=seed)
         actions = self.acting.actions(observations, noise, not self._greedy)
         return policy_step.PolicyStep(actions[0] if single else actions, policy_state)
 
     def _distribution(self, time_step: Any, policy_state: Any) -> policy_step.PolicyStep:
-        acting, observations = self.acting, time_step.observation
+        acting, observations = self.acting, tf.nest.map_structure(tf.convert_to_tensor, time_step.observation)
         if nest_utils.get_outer_rank(observations, acting.observation_spec) != 1:
             raise ValueError("`distribution` takes a batch of time steps. Add a leading axis.")
         try:

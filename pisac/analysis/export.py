@@ -17,7 +17,7 @@ from pisac.envs import dm_control_env
 from pisac.errors import RunFailed, describe
 from pisac.storage import ledger
 
-_SIGNATURE = ("manifest.json", b'"stack_order": "oldest first')
+_OUTPUT = ledger.Output("export", "manifest.json", b'"stack_order": "oldest first')
 
 
 class _Encoder(tf.Module):
@@ -128,5 +128,5 @@ def write(root: Path, out: Path, snapshot: int | None) -> Path:
         saved = [path for path in Path(staging).rglob("*") if path.is_file()]
         contents = {path.relative_to(staging).as_posix(): path.read_bytes() for path in saved}
     contents["manifest.json"] = (json.dumps(manifest, indent=2, default=str) + "\n").encode()
-    ledger.write_output(out, contents, _SIGNATURE)
+    _OUTPUT.write(out, contents)
     return out / "manifest.json"

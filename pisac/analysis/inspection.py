@@ -15,7 +15,7 @@ from pisac.report import markup, style
 from pisac.storage import files, ledger, results, tables
 from pisac.training import build
 
-_SIGNATURE = ("index.html", b"<h2>Likeliest futures</h2>")
+_OUTPUT = ledger.Output("inspect", "index.html", b"<h2>Likeliest futures</h2>")
 _SLIDER_STOPS = 12
 _CANDIDATES = 128
 _SALIENCY_IMAGES = 6
@@ -149,5 +149,5 @@ def write(root: Path, out: Path, snapshot: int | None) -> Path:
         "probes.csv": tables.format_rows([("target", "trained_r2", "untrained_r2"), *rows]),
         "index.html": markup.page(f"{s.task} at {frames:,} frames", [markup.element("p", about), *sections]),
     }
-    ledger.write_output(out, {name: text.encode() for name, text in texts.items()}, _SIGNATURE)
+    _OUTPUT.write(out, {name: text.encode() for name, text in texts.items()})
     return out / "index.html"

@@ -6,13 +6,11 @@ This is the one module that touches gin's private state, for which gin has no pu
 import contextlib
 import copy
 import dataclasses
-import hashlib
 import importlib
 import inspect
 import math
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ import gin
 import numpy as np
 from gin import config as gin_state
 
-from pisac.config import sources, syntax, values
+from pisac.config import sources, syntax, users_code, values
 from pisac.config.settings import CALLBACKS, FIELDS, TARGET, Settings, changes_learning
 from pisac.config.sources import Config
 from pisac.config.syntax import Binding, Macro, Reference
@@ -156,6 +154,9 @@ class ActiveConfig:
     """A checked config, bound in gin. `settings` is for `train_eval`; the parts get theirs when they are made."""
 
     def __init__(self, config: Config) -> None:
+        module, named, _ = str(config.get("task_name")).rpartition(":")
+        if named and config.get("domain_name") == "gym":  # Gymnasium imports the module of `module:ID`.
+            config += Config(imports=(syntax.Import(module, "the task"),))
         self._config = config
         for statement in config.imports:
             _import(statement)
@@ -244,12 +245,16 @@ class ActiveConfig:
         plain = {f"{TARGET}.{name}": value for name, value in self._plain.items()}
         return {key: value for key, value in plain.items() if key not in _CALLBACK_KEYS} | dict(sorted(parts.items()))
 
-    def imports(self) -> list[str]:
-        """The modules that config.gin needs."""
+    def _parts_in_force(self) -> list[gin_state.Configurable]:
         names = []
         for key, value in self.in_force().items():
             names += [key.rpartition(".")[0], *(leaf.name for leaf in _leaves(value) if isinstance(leaf, Reference))]
-        homes = {_home(_lookup(name)[1]) for name in names}
+        return [_lookup(name)[1] for name in dict.fromkeys(names)]
+
+    def imports(self) -> list[str]:
+        """The modules that config.gin needs."""
+        parts = self._parts_in_force()
+        homes, names = set(map(_home, parts)), [part.selector for part in parts]
         needed = {home for home in homes if _is_users(home) and home != "__main__"}
         needed |= {"gin.tf.external_configurables"} if any(name.startswith("tf.") for name in names) else set()
         return sorted(needed | {statement.module for statement in self._config.imports})
@@ -259,14 +264,12 @@ class ActiveConfig:
 
     def users_code(self) -> tuple[dict[str, str], list[str]]:
         """A hash of each of the user's modules, and the folders in which they were found."""
-        hashes, folders = {}, set()
-        for name in filter(_is_users, self.imports()):
-            file = getattr(sys.modules.get(name), "__file__", None)
-            if file and not Path(file).is_relative_to(sysconfig.get_path("stdlib")):
-                path = Path(file).resolve()
-                hashes[name] = hashlib.sha256(path.read_bytes()).hexdigest()
-                folders.add(str(path.parents[name.count(".") + (path.stem == "__init__")]))
-        return hashes, sorted(folders)
+        hashes, folders = users_code.modules(filter(_is_users, self.imports()))
+        # A script's other lines change from run to run, so only the parts that it defines count.
+        for part in self._parts_in_force():
+            if _home(part) == "__main__":
+                hashes |= users_code.definition(part.selector, part.wrapped)
+        return hashes, folders
 
     def differences(self, stored: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
         """(stored, now) for each setting that differs from a stored run's and changes what is learned."""

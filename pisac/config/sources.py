@@ -1,6 +1,7 @@
 """Where settings come from: presets, users' gin files and command lines, stacked into one `Config`."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from pisac.config.syntax import Binding, Import, Include, Macro, Reference
 from pisac.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).resolve().parent
+PART_DEFAULTS = Path(__file__).with_name("part_defaults.gin")
 STORED_HEADER = "# Every setting in force in this run. Give this file to --config to repeat it."
 RELEASE_CONFIG = "pisac/config/pisac.gin"
 
@@ -148,7 +150,7 @@ def from_assignment(text: str, origin: str = "--set") -> Config:
     value = syntax.parse_value(typed)
     if is_train_eval(target) and argument in FIELDS and type(value) in (int, float) and _is_text(FIELDS[argument].type):
         value = typed  # To Python the schedule 500_8000 is a number.
-    return Config((Binding(target, argument, value, origin),))
+    return Config((syntax.binding(target, argument, value, origin),))
 
 
 def _is_text(annotation: Any) -> bool:
@@ -218,6 +220,12 @@ def read_stored(path: Path) -> dict[str, Any]:
                 statement.value
             )
     return stored
+
+
+@functools.cache
+def part_defaults() -> dict[str, Any]:
+    """The default of every setting of pisac's own parts, by key. It is a file, since the parts need TensorFlow."""
+    return {key: value for key, value in read_stored(PART_DEFAULTS).items() if not key.startswith(TARGET)}
 
 
 def short_key(key: str) -> str:

@@ -15,6 +15,8 @@ from pisac.errors import InputError
 MAX_FILE_BYTES = 1_000_000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_STRING_OR_COMMENT = "|".join([*(rf"{q * 3}(?:\\.|[^\\])*?{q * 3}" for q in "'\""), _QUOTED, r"#[^\n]*"])
+_MACRO = r"(.+)/(?:gin\.)?macro"
 _PARSE_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration)
 
 
@@ -68,7 +70,9 @@ class Include:
 
 
 class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference | Macro:
+        if evaluate and (macro := re.fullmatch(_MACRO, scoped_configurable_name)):
+            return Macro(macro[1])
         return Reference(scoped_configurable_name, evaluate)
 
     def macro(self, macro_name: str) -> Macro:
@@ -107,14 +111,26 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def sub_outside_strings(pattern: str, replacement: str, text: str) -> str:
+    """`re.sub` that leaves the strings and comments of gin or TOML text alone."""
+    return re.sub(f"({_STRING_OR_COMMENT})|{pattern}", lambda match: match[1] or replacement, text, flags=re.M | re.S)
+
+
+def binding(target: str, argument: str, value: Any, origin: str) -> Binding:
+    """`NAME/macro.value = …` is gin's long form of `NAME = …`."""
+    macro = re.fullmatch(_MACRO, target) if argument == "value" else None
+    return Binding(macro[1], "", value, origin) if macro else Binding(target, argument, value, origin)
 
 
 def parse(text: str, source: str) -> list[Binding | Import | Include]:
     """The statements of a gin file. `source` names it in messages."""
+    text = sub_outside_strings("\N{NO-BREAK SPACE}", " ", text)
     # Indentation means something only in a `name:` block; elsewhere an uneven one would trip Python's tokenizer.
-    if not re.search(r"^[ \t]*[\w./]+[ \t]*:[ \t]*(#.*)?$", text, re.MULTILINE):
-        text = re.sub(r"(?m)^[ \t]+", "", text)
+    if sub_outside_strings(r"^[ \t]*[\w./]+[ \t]*:[ \t]*(?=#|$)", "", text) == text:
+        text = sub_outside_strings(r"^[ \t]+", "", text)
     try:
         parsed = list(_Parser(text + "\n"))
     except _PARSE_ERRORS as error:
@@ -124,7 +140,7 @@ def parse(text: str, source: str) -> list[Binding | Import | Include]:
         origin = f"{source}, line {statement.location.line_num}"
         if isinstance(statement, config_parser.BindingStatement):
             target = "/".join(filter(None, [statement.scope, statement.selector]))
-            statements.append(Binding(target, statement.arg_name, statement.value, origin))
+            statements.append(binding(target, statement.arg_name, statement.value, origin))
         elif isinstance(statement, config_parser.ImportStatement):
             if statement.module.startswith("__gin__"):
                 raise InputError(f"{origin}: dynamic registration is not supported. Use @gin.configurable.")

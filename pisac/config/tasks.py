@@ -1,5 +1,7 @@
 """Task names. The table lets a mistyped one be refused without loading the simulator; a test holds it to the suite."""
 
+import re
+
 from pisac.errors import InputError, suggest
 
 _SUITE = {
@@ -42,4 +44,7 @@ def join_task(domain_name: str, task_name: str) -> str:
 
 
 def unknown_task(task: str) -> InputError:
-    return InputError(f"Unknown task '{task}'. {suggest(task, SUITE_TASKS)} `pisac list` shows them all.")
+    hint = f"{suggest(task, SUITE_TASKS)} `pisac list` shows them all."
+    if re.search(r"-v\d+$", task):
+        hint += f" For the Gymnasium task, write 'gym:{task}'."
+    return InputError(f"Unknown task '{task}'. {hint}")

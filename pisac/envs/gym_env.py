@@ -1,6 +1,9 @@
 """Gymnasium tasks from pixels."""
 
+import contextlib
 import os
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import gin
@@ -8,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from pisac.config.values import Count
+from pisac.envs import renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
-from pisac.errors import InputError, describe, suggest
+from pisac.errors import InputError, describe, suggest, users_line
 
 
 def to_rgb(image: Any) -> np.ndarray:
@@ -31,9 +35,18 @@ def to_rgb(image: Any) -> np.ndarray:
     return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else image[..., :3]
 
 
+def _image_in(observation: Any) -> np.ndarray:
+    """The observation, or the first of its entries that is an image."""
+    for entry in observation.values() if isinstance(observation, dict) else [observation]:
+        if np.ndim(entry) in (2, 3) and sorted(np.shape(entry))[-2] > 4:
+            return entry
+    raise InputError("The environment has neither a render() that gives an image, nor an image as its observation.")
+
+
 class GymSimulator:
     def __init__(self, environment: Any) -> None:
         self._environment = environment
+        self._mujoco = getattr(environment.unwrapped, "mujoco_renderer", None)
         self.minimum = environment.action_space.low.ravel()
         self.maximum = environment.action_space.high.ravel()
 
@@ -52,11 +65,43 @@ class GymSimulator:
         return {"observation": gymnasium.spaces.flatten(self._environment.observation_space, self._observation)}
 
     def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
-        image = Image.fromarray(to_rgb(self._environment.render()))
-        return np.asarray(image.resize((width, height), Image.Resampling.BOX))
+        image = None
+        with contextlib.suppress(NotImplementedError), self._own_context():
+            image = self._environment.render() if self._environment.render_mode else None
+        picture = Image.fromarray(to_rgb(_image_in(self._observation) if image is None else image))
+        return np.asarray(picture.resize((width, height), Image.Resampling.BOX))
 
     def close(self) -> None:
-        self._environment.close()
+        with self._own_context() as viewer:
+            if viewer:
+                viewer.con.free()  # Left to the garbage collector, it would free another environment's textures.
+            self._environment.close()
+
+    @contextlib.contextmanager
+    def _own_context(self) -> Iterator[Any]:
+        """Gymnasium's MuJoCo viewer draws into whichever OpenGL context is current."""
+        if viewer := self._mujoco and self._mujoco.viewer:
+            viewer.make_context_current()
+        try:
+            yield viewer
+        finally:
+            if self._mujoco:
+                renderer.release()
+
+
+def _make(environment_id: str, options: dict[str, Any]) -> Any:
+    import gymnasium
+
+    # Gymnasium's own checker would reject the float and channel-first images that `to_rgb` converts.
+    options = {"disable_env_checker": True} | options
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*render_mode")
+            return gymnasium.make(environment_id, **{"render_mode": "rgb_array"} | options)
+    except (TypeError, gymnasium.error.Error) as error:
+        if "render_mode" not in str(error):
+            raise
+        return gymnasium.make(environment_id, **options)  # It may still have images as its observations.
 
 
 @gin.configurable(module="pisac.gym_env", allowlist=["episode_length", "environment_kwargs"])
@@ -90,16 +135,17 @@ def load(
         raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
     if distractor not in (None, "noise"):
         raise InputError(f"The distractor '{distractor}' needs a dm_control scene. {name} can take 'noise'.")
+    renderer.limit_threads(plain=False)
+    with contextlib.suppress(InputError):  # Most tasks need no OpenGL, but MuJoCo must learn of it before it loads.
+        renderer.choose()
     try:
-        # Gymnasium's own checker would reject the float and channel-first images that `to_rgb` converts.
-        options = {"render_mode": "rgb_array", "disable_env_checker": True} | (environment_kwargs or {})
-        environment = gymnasium.make(environment_id, **options)
+        environment = _make(environment_id, environment_kwargs or {})
     except gymnasium.error.UnregisteredEnv:
         raise InputError(
             f"Gymnasium has no task '{environment_id}'. {suggest(environment_id, gymnasium.registry)}"
         ) from None
     except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise InputError(f"Cannot make {name} with render_mode='rgb_array': {describe(error)}") from error
+        raise InputError(f"Cannot make {name}: {describe(error)}{users_line(error)}") from error
     space = environment.action_space
     if not isinstance(space, gymnasium.spaces.Box) or space.dtype.kind != "f":
         raise InputError(f"{name} has discrete or mixed actions, {space}. SAC needs a Box of floats.")
@@ -108,6 +154,8 @@ def load(
     simulator = GymSimulator(environment)
     simulator.reset(seed)
     if inputs != "state":
-        to_rgb(environment.render())
+        if hasattr(environment.unwrapped, "mujoco_renderer"):
+            renderer.choose()
+        simulator.render(*frame_shape[:2], Distractor(None, seed))
     frames = min(episode_length, environment.spec.max_episode_steps or episode_length)
     return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, distractor, seed, inputs)

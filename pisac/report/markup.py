@@ -47,13 +47,10 @@ class TextTable(NamedTuple):
 
     def markdown(self) -> str:
         def line(cells: Sequence[str]) -> str:
-            escaped = (
-                re.sub(r"([\\`*|<>&$]|(?<!\w)_|_(?!\w)|(?<=\])\()", r"\\\1", cell.replace("\n", " ")) for cell in cells
-            )
-            return f"| {' | '.join(escaped)} |"
+            return f"| {' | '.join(map(markdown, cells))} |"
 
         lines = [line(self.header), "|---" * len(self.header) + "|", *map(line, self.rows)]
-        return "\n".join([f"## {self.title}", "", *lines, "", self.note, ""])
+        return "\n".join([f"## {markdown(self.title)}", "", *lines, "", markdown(self.note), ""])
 
     def latex(self) -> str:
         def escape(text: str) -> str:
@@ -70,6 +67,11 @@ class TextTable(NamedTuple):
         return "\n".join(
             [*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""]
         )
+
+
+def markdown(text: str) -> str:
+    escaped = re.sub(r"([\\`*|$~]|(?<!\w)_|_(?!\w)|(?<=\])\()", r"\\\1", " ".join(text.splitlines()))
+    return html.escape(escaped, quote=False)
 
 
 def element(tag: str, text: str) -> str:

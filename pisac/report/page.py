@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from pisac import naming
 from pisac.errors import warn
-from pisac.report import figures, markup, runs, scores, style
+from pisac.report import figures, markup, methods, runs, scores, style
+from pisac.report.baselines import protocol_notes, read_baselines
+from pisac.report.curve import SCORE_COLUMNS
 from pisac.storage import ledger, tables
 
-_SIGNATURE = ("index.html", b"<title>pisac report</title>")
+_OUTPUT = ledger.Output("report", "index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
 _CURVES = (
     "Lines are means over seeds, and bands 95% bootstrap intervals that resample seeds; one seed has no band. "
@@ -32,12 +34,12 @@ def _natural_order(name: str) -> tuple:
 def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
     """Returns the page's path. Nothing is written until all input has been read."""
     our_curves, notes = runs.read_runs(folders)
-    others = runs.read_baselines(baselines, our_curves) if baselines else []
+    others = read_baselines(baselines, our_curves) if baselines else []
     ours = scores.group(sorted(our_curves, key=lambda curve: _natural_order(curve.method)))
     everyone = ours | scores.group(others)
     our_methods, our_tasks = list(dict.fromkeys(method for method, _ in ours)), {task for _, task in ours}
     if others:
-        notes += runs.protocol_notes(our_curves)
+        notes += protocol_notes(our_curves)
         if lacking := our_tasks - {curve.task for curve in others}:
             notes.append(f"The baselines have no curve for {', '.join(sorted(lacking))}.")
     for note in notes:
@@ -78,6 +80,8 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
             )
         )
         parts.append(markup.section("Scores by task", "", *(table.html() for table in per_task), *unreached))
+        if differences := methods.differences(our_curves):
+            parts.append(markup.section("Methods", "", *(table.html() for table in differences)))
         parts.append(markup.section("Across tasks", _ACROSS))
         for aggregate in aggregates:
             parts.append(embed(f"across_tasks_{aggregate.measure.name}", figures.across_tasks(aggregate, styles)))
@@ -90,7 +94,7 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
                 )
             )
 
-    all_tables = [*per_task, *(table for aggregate in aggregates for table in aggregate.tables())]
+    all_tables = [*per_task, *(table for aggregate in aggregates for table in aggregate.tables()), *differences]
     score_rows = [
         (c.method, c.task, c.seed, *point) for c in our_curves for point in zip(c.frames.tolist(), c.returns.tolist())
     ]
@@ -100,12 +104,14 @@ def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
         for frames, seeds, *numbers in zip(band.x, band.seeds, *band.estimate)
     ]
     files = {
-        "scores.csv": tables.format_rows([runs.SCORE_COLUMNS, *score_rows]),
+        "scores.csv": tables.format_rows([SCORE_COLUMNS, *score_rows]),
         "curves.csv": tables.format_rows([("method", "task", "frames", "return", "low", "high", "seeds"), *band_rows]),
-        "tables.md": "\n".join(table.markdown() for table in all_tables),
+        "tables.md": "\n".join(
+            [*(table.markdown() for table in all_tables), *(f"- {markup.markdown(n)}" for n in notes)]
+        ),
         "tables.tex": "\n".join(table.latex() for table in all_tables),
         "index.html": markup.page("pisac report", parts),
     }
     contents |= {name: text.encode() for name, text in files.items()}
-    ledger.write_output(out, contents, _SIGNATURE, [baselines] if baselines else [])
+    _OUTPUT.write(out, contents, [baselines] if baselines else [])
     return out / "index.html"

@@ -1,10 +1,8 @@
-"""Reads runs and other people's curves, and sorts them into methods."""
+"""Finds runs, reads their evaluations, and sorts them into methods."""
 
 import collections
 import dataclasses
 import os
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,34 +13,15 @@ from pisac.config import sources, tasks
 from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.config.syntax import format_value
 from pisac.errors import InputError
+from pisac.report import methods
+from pisac.report.curve import Curve
 from pisac.storage import logs
+from pisac.storage.files import Damaged
 from pisac.storage.run_dir import RunDir
-from pisac.storage.tables import Table
 
-SCORE_COLUMNS = ("method", "task", "seed", "frames", "return")
 _NOT_OF_A_METHOD = {f"{TARGET}.{name}" for name in ("random_seed", "domain_name", "task_name")}
 _DATA_FOLDERS = {"episodes", "images", "videos", "checkpoints", "snapshots", "plugins"}
-
-
-@dataclasses.dataclass
-class Curve:
-    """One seed's evaluations."""
-
-    task: str
-    seed: int | str
-    frames: np.ndarray
-    returns: np.ndarray  # Each the mean of an evaluation's episodes.
-    reached: int  # The frames that the run got to, which may lie past its last evaluation.
-    hours: np.ndarray | None = None
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # Those that set methods apart.
-    variant: str | None = None
-    grid: dict[str, str] = dataclasses.field(default_factory=dict)
-    method: str = ""
-
-    def position_at(self, frames: int) -> int | None:
-        """Of the last evaluation at or before `frames`, if the run got that far."""
-        position = int(np.searchsorted(self.frames, frames, side="right")) - 1
-        return position if self.reached >= frames and position >= 0 else None
+_MOST_NAMES = 10
 
 
 def find(folders: Iterable[Path]) -> list[Path]:
@@ -61,144 +40,133 @@ def find(folders: Iterable[Path]) -> list[Path]:
     return sorted(found)
 
 
-def _read_run(folder: RunDir) -> Curve | None:
-    record = folder.read_record()
-    if not (folder.eval_csv.exists() and folder.config.exists()):
-        return None
-    log = logs.read(folder.eval_csv)
-    frames, position, episodes = np.unique(log["frames"], return_inverse=True, return_counts=True)
+def _evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...]:
+    """Each evaluation's frames, count of episodes, mean return and seconds, checked against run.json."""
+
+    def damaged(problem: str) -> Damaged:
+        return Damaged(f"{folder.eval_csv} is damaged: {problem}.")
+
+    latest, written = record.get("latest_return"), record.get("eval_log", {})
+    logs.Log(
+        folder.eval_csv, logs.EVAL_COLUMNS, written.get("rows", 0), written.get("checksum"), record.get("frames", 0)
+    )
+    rows = logs.read_rows(folder.eval_csv)[1] if folder.eval_csv.exists() or latest is not None else []
+    table = np.array([[row.get(name, np.nan) for row in rows] for name in ("frames", "episode", "return", "seconds")])
+    if not np.isfinite(table).all():
+        raise damaged("it has an empty cell, or a number that is not finite")
+    frames, first, position, counts = np.unique(table[0], True, True, True)
+    if (table[1] != np.arange(len(rows)) - first[position]).any():
+        raise damaged("rows are missing, doubled or out of order")
+    returns, seconds = (np.bincount(position, column) / counts for column in table[2:])
+    ends_early = record.get("status") == "finished" and record.get("frames") not in frames[-1:]
+    if latest is not None and (ends_early or not np.isclose(returns, latest, rtol=1e-6).any()):
+        raise damaged("it lacks the last evaluation that run.json records")
+    return frames.astype(np.int64), counts, returns, seconds
+
+
+def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
+    frames, episodes, returns, seconds = _evaluations(folder, record)
     if not len(frames):
         return None
-    returns, seconds = (np.bincount(position, log[name]) / episodes for name in ("return", "seconds"))
-    stored = sources.read_stored(folder.config)
+    # A run from before a setting existed ran with its default.
+    stored = sources.part_defaults() | sources.read_stored(folder.config)
     # Sampled and greedy returns measure different things, although the policy is the same.
     keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}
+    repeat, steps, count = (
+        stored[f"{TARGET}.{name}"] for name in ("action_repeat", "eval_env_interval", "num_eval_episodes")
+    )
+    interval = 10_000 if steps is None else steps * repeat
+    short = (interval and len(frames) < frames[-1] // interval) or episodes.min() < count
     return Curve(
         task=record.get("task") or tasks.join_task(stored[f"{TARGET}.domain_name"], stored[f"{TARGET}.task_name"]),
         seed=record.get("seed", stored[f"{TARGET}.random_seed"]),
-        frames=frames.astype(np.int64),
+        frames=frames,
         returns=returns,
         reached=max(int(frames[-1]), record.get("frames", 0)),
         hours=seconds / 3600,
         settings={key: format_value(stored[key]) for key in sorted(keys)},
         variant=record.get("variant"),
         grid={name: str(value) for name, value in (record.get("grid") or {}).items()},
+        folder=folder.root,
+        modules=record.get("modules", {}),
+        # With a checksum in run.json, it is known that no row was lost.
+        has_gaps=bool(short and "eval_log" not in record and record.get("latest_return") is not None),
     )
 
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Curve], list[str]]:
-    """The runs' curves with their methods named, and notes on what was left out."""
-    groups: dict[tuple, dict[Any, Curve]] = collections.defaultdict(dict)
-    empty, repeats = [], 0
+    """The runs' curves with their methods named, and notes on all that a reader should know of them."""
+    found, problems, remarks = [], [], collections.defaultdict(list)
     for path in find(folders):
-        if (curve := _read_run(RunDir(path))) is None:
-            empty.append(path.name)
+        try:
+            record = RunDir(path).read_record()
+            curve = _read_run(RunDir(path), record)
+        except InputError as error:
+            problems.append(f"{path.name} is left out. {error}")
             continue
+        found += [curve] if curve else []
+        said = list(record.get("warnings", ()))
+        said += [f"The run failed: {record.get('reason')}"] if record.get("status") == "failed" else []
+        said += [] if curve else ["There is no evaluation, so the run is left out."]
+        said += (
+            ["eval.csv lacks rows that the settings call for, so it has no mean."] if curve and curve.has_gaps else []
+        )
+        for remark in said:
+            remarks[remark].append(path.name)
+    if not found:
+        raise InputError(
+            f"No run with an evaluation is under {', '.join(map(str, folders))}. "
+            + " ".join(problems[:3] or ["A run is a folder with run.json."])
+        )
+    notes = [*problems, *(f"{_listed(names)}: {remark}" for remark, names in remarks.items())]
+    notes += _drop_newer_settings(found)
+    groups = _group(found)
+    methods.name(groups)
+    curves = sorted((curve for group in groups for curve in group), key=lambda c: (c.method, c.task, c.seed))
+    if repeats := len(found) - len(curves):
+        notes.append(f"{repeats} runs repeat another's settings and seed. Only the longer of each pair counts.")
+    return curves, notes + _code_notes(curves)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _drop_newer_settings(curves: list[Curve]) -> list[str]:
+    """A setting from a later release cannot tell runs apart if it has one value, which is most likely its default."""
+    known = {*sources.part_defaults(), *(f"{TARGET}.{name}" for name in FIELDS)}
+    keys = {key for curve in curves for key in curve.settings if key.startswith(("pisac.", TARGET))} - known
+    dropped = sorted(key for key in keys if len({c.settings[key] for c in curves if key in c.settings}) == 1)
+    uneven = [sources.short_key(key) for key in dropped if any(key not in curve.settings for curve in curves)]
+    for curve in curves:
+        curve.settings = {key: value for key, value in curve.settings.items() if key not in dropped}
+    return (
+        [f"This pisac does not know {_listed(uneven)}, and takes the value in some runs as the default."]
+        if uneven
+        else []
+    )
+
+
+def _group(curves: list[Curve]) -> list[list[Curve]]:
+    groups: dict[tuple, dict[Any, Curve]] = collections.defaultdict(dict)
+    for curve in curves:
         by_seed = groups[curve.task, tuple(curve.settings.items())]
         if twin := by_seed.get(curve.seed):
-            repeats += 1
-            labelled = max(twin, curve, key=_label_rank)
-            curve = dataclasses.replace(
-                max(twin, curve, key=lambda c: c.frames[-1]), variant=labelled.variant, grid=labelled.grid
-            )
+            labelled, longer = max(twin, curve, key=methods.label_rank), max(twin, curve, key=lambda c: c.frames[-1])
+            curve = dataclasses.replace(longer, variant=labelled.variant, grid=labelled.grid)
         by_seed[curve.seed] = curve
-    if not groups:
-        raise InputError(
-            f"No run with an evaluation is under {', '.join(map(str, folders))}. A run is a folder with run.json."
-        )
-    _name_methods([list(by_seed.values()) for by_seed in groups.values()])
-    notes = [f"{len(empty)} runs have no evaluation and are left out: {', '.join(empty[:10])}."] * bool(empty)
-    notes += [f"{repeats} runs repeat another's settings and seed. Only the longer of each pair counts."] * bool(
-        repeats
-    )
-    curves = [curve for by_seed in groups.values() for curve in by_seed.values()]
-    return sorted(curves, key=lambda curve: (curve.method, curve.task, curve.seed)), notes
+    return [list(by_seed.values()) for by_seed in groups.values()]
 
 
-def _label_rank(curve: Curve) -> tuple:
-    return curve.variant is not None, len(curve.grid), str(curve.variant), str(curve.grid)
-
-
-def _name_methods(groups: list[list[Curve]]) -> None:
-    """A group takes its sweep's label, and whatever else it takes to tell it from others of its task."""
-    leaders = [max(group, key=_label_rank) for group in groups]
-    labels = [" ".join(filter(None, [c.variant, *(f"{k}={v}" for k, v in sorted(c.grid.items()))])) for c in leaders]
-    telling: dict[str, set[str]] = collections.defaultdict(set)  # By label, over all tasks, so that names agree.
-    for task, label in {(leader.task, label) for leader, label in zip(leaders, labels)}:
-        rivals = [c.settings for c, other in zip(leaders, labels) if c.task == task and label in ("", other)]
-        telling[label] |= _distinguishing(rivals)
-    taken = set()
-    for group, leader, label in zip(groups, leaders, labels):
-        extra = [f"{sources.short_key(key)}={leader.settings.get(key, 'unset')}" for key in sorted(telling[label])]
-        name = " ".join(filter(None, [label, *extra])) or _plain_name(leader)
-        while (leader.task, name) in taken:
-            name += " (other)"
-        taken.add((leader.task, name))
-        for curve in group:
-            curve.method, curve.variant, curve.grid = name, leader.variant, leader.grid
-
-
-def _plain_name(curve: Curve) -> str:
-    """For runs with no label and nothing to be told from."""
-    return "pisac" if curve.settings[f"{TARGET}.learn_ceb"] == "True" else "learn_ceb=False"
-
-
-def _distinguishing(rivals: list[dict[str, str]]) -> set[str]:
-    """The keys that differ. A part's keys vanish when it is off, which its switch already says."""
-    keys = {key for settings in rivals for key in settings}
-    values = {key: {settings.get(key) for settings in rivals} for key in keys}
-    telling = {key for key in keys if len(values[key] - {None}) > 1}
-    if len({tuple(settings.get(key) for key in sorted(telling)) for settings in rivals}) == len(rivals):
-        return telling
-    return {key for key in keys if len(values[key]) > 1}
-
-
-def _tidy(name: str) -> str:
-    """One spelling for names that look alike. A spreadsheet may also have turned the seed 1 into 1.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", name).split()))
-
-
-def read_baselines(path: Path, ours: Sequence[Curve]) -> list[Curve]:
-    table = Table(path, SCORE_COLUMNS)
-    known_tasks = {task.lower(): task for task in (*tasks.SUITE_TASKS, *(curve.task for curve in ours))}
-    known_methods: dict[str, str] = {}
-    points: dict[tuple[str, str, str], dict[float, float]] = collections.defaultdict(dict)
-    names = zip(*(map(_tidy, table.texts(column)) for column in SCORE_COLUMNS[:3]))
-    numbers = zip(table.numbers("frames", whole=True), table.numbers("return"))
-    for line, (method, task, seed), (frames, value) in zip(table.line_numbers, names, numbers):
-        method, task = known_methods.setdefault(method.lower(), method), known_tasks.setdefault(task.lower(), task)
-        if points[method, task, seed].setdefault(frames, value) != value or frames < 0:
-            problem = "is below 0 frames" if frames < 0 else f"has two returns at {frames:.0f} frames"
-            raise InputError(
-                f"{path}, line {line}: {method} on {task}, seed {seed}, {problem}. Give one row per evaluation."
-            )
-    if not points:
-        raise InputError(f"{path} has a header and no rows.")
-    own_names = {curve.method for curve in ours}
-    curves = []
-    for (method, task, seed), by_frames in sorted(points.items()):
-        steps, returns = np.array(sorted(by_frames.items())).T
-        name = f"{method} (baseline)" if method in own_names else method
-        curves.append(Curve(task, seed, steps.astype(np.int64), returns, int(steps[-1]), method=name))
-    return curves
-
-
-def protocol_notes(curves: Sequence[Curve]) -> list[str]:
-    """Where our runs' images or action repeat are not the paper's."""
-    affected: dict[str, list[Curve]] = collections.defaultdict(list)
-    for curve in {(curve.method, curve.task): curve for curve in curves}.values():
-        paper = {name: FIELDS[name].default for name in ("frame_shape", "frame_stack", "render_quality", "distractor")}
-        if (task_file := sources.task_file(curve.task)) is not None:
-            paper["action_repeat"] = sources.read_file(task_file).get("action_repeat")
-        differences = [
-            f"{name} is {ours}, not {format_value(value)}"
-            for name, value in paper.items()
-            if (ours := curve.settings[f"{TARGET}.{name}"]) != format_value(value)
-        ]
-        if differences:
-            affected["; ".join(differences)].append(curve)
+def _code_notes(curves: list[Curve]) -> list[str]:
+    versions: dict[tuple[str, str], dict[str, list[str]]] = collections.defaultdict(dict)
+    for curve in curves:
+        for module, digest in curve.modules.items():
+            versions[curve.method, module].setdefault(digest, []).append(curve.folder.name)
     return [
-        f"Not the paper's protocol, so not directly comparable with the baselines: {text}. That is in "
-        f"{', '.join(sorted({c.method for c in found}))}, on {', '.join(sorted({c.task for c in found}))}."
-        for text, found in affected.items()
+        f"The method {method} pools runs of different code of {module}: "
+        f"{'; against '.join(map(_listed, by_digest.values()))}."
+        for (method, module), by_digest in versions.items()
+        if len(by_digest) > 1
     ]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pisac.report import statistics
+from pisac.report.curve import Curve
 from pisac.report.markup import TextTable
-from pisac.report.runs import Curve
 from pisac.report.statistics import Estimate
 
 _MOST_POINTS = 100
@@ -106,7 +106,7 @@ def at_frames(groups: Groups, frames: int) -> Measure:
 def mean_up_to(groups: Groups, frames: int) -> Measure:
     def score(curve: Curve) -> float | None:
         counted = curve.returns[(curve.frames > 0) & (curve.frames <= frames)]
-        return counted.mean() if curve.reached >= frames and len(counted) else None
+        return counted.mean() if curve.reached >= frames and len(counted) and not curve.has_gaps else None
 
     label, note = f"{frames // 1000}k", "It rewards learning early. Runs that did not get this far are left out."
     return Measure(

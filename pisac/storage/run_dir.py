@@ -13,16 +13,16 @@ from typing import Any
 from pisac.errors import InputError, warn
 from pisac.storage import files
 from pisac.storage.files import Damaged
-from pisac.storage.ledger import LEDGER, Ledger
+from pisac.storage.ledger import Ledger
 
 FORMAT_VERSION = 2  # The newest that can be read. A run is written in the oldest format that holds it.
 _RESERVE_BYTES = 65_536
 # File managers and notebooks leave these in any folder that they open.
-_HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", ".lock", f"run.json{files.PARTIAL}")
+_HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", f"run.json{files.PARTIAL}")
 _TYPES = {
-    int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size eval_rows",
+    int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size",
     str: "kind status precision",
-    dict: "versions hardware modules",
+    dict: "versions hardware modules eval_log",
     list: "observation_shape action_minimum action_maximum module_folders warnings",
 }
 
@@ -67,7 +67,8 @@ class RunDir:
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{self.root} is a file. Give a folder for the run.")
         if self.root.exists() and not self.record.exists():
-            others = sorted(path.name for path in self.root.iterdir() if path.name not in _HARMLESS)
+            own = (*_HARMLESS, self._lock.name) if self._lock.is_file() and not self._lock.stat().st_size else _HARMLESS
+            others = sorted(path.name for path in self.root.iterdir() if path.name not in own)
             if others:
                 raise InputError(f"{self.root} holds other things ({others[0]}) and no run.json. Choose a new folder.")
 
@@ -132,7 +133,7 @@ class RunDir:
 
     def begin_ledger(self, record: dict[str, Any], event_files: list[str]) -> None:
         """A run that has no ledger owns the files that are named exactly as its own, within its length."""
-        if (self.root / LEDGER).exists():
+        if self.ledger.paths():
             return
         frames, updates = record.get("budget_frames", 0), record["gradient_steps"]
         found = [self.root / name for name in event_files]
@@ -145,7 +146,8 @@ class RunDir:
         ):
             matches = {path: re.fullmatch(pattern, path.name.removesuffix(files.PARTIAL)) for path in folder.glob("*")}
             found += [folder / match[0] for match in matches.values() if match and int(match[1]) <= most]
-        self.ledger.add(*found)
+        for path in found:
+            self.ledger.add(path)
 
     def remove_partial_files(self) -> None:
         for path in (self.config, self.record, self.eval_csv, self.train_csv, *self.ledger.paths()):

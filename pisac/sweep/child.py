@@ -1,5 +1,6 @@
 """The child processes of a sweep: one that checks every point, and one for each run."""
 
+import collections
 import dataclasses
 import json
 import os
@@ -11,7 +12,7 @@ import time
 from typing import Any
 
 from pisac import launch, machine
-from pisac.config import sources
+from pisac.config import sources, users_code
 from pisac.errors import InputError, describe, exit_status
 from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
@@ -60,35 +61,43 @@ def check(points: list[Point]) -> dict[str, Any]:
 
 
 def _check_here(points: list[Point]) -> dict[str, Any]:
-    from pisac.training import record, run
-
     arms: dict[str, list[Point]] = {}
     for point in points:
         arms.setdefault(point.arm, []).append(point)
-    finished, memory, warnings = [], 0.0, []
+    checked: dict[str, Any] = {"finished": [], "memory": 0.0, "warnings": []}
     for seeds in arms.values():
-        point = seeds[0]
         try:
-            config, ignored = point.config(), ["random_seed"]
-            if all(RunDir(point.folder).record.exists() for point in seeds):
-                # The run that these started from may be gone by now. Each run checks the setting when it resumes.
-                config, ignored = (
-                    config + sources.plain("the sweep", init_encoder_from=None),
-                    [*ignored, "init_encoder_from"],
-                )
-            with run.prepare(RunDir(point.folder), config) as made:
-                memory = max(memory, sum(made.source.model.memory.values()))
-                warnings += made.warnings
-                for point in seeds:
-                    folder = RunDir(point.folder)
-                    folder.check_is_run_or_empty()
-                    if folder.record.exists():
-                        stored = folder.read_record()
-                        if record.check(folder, stored, made.config, made.source, ignored):
-                            finished.append(point.folder)
+            _check_arm(seeds, checked)
         except InputError as error:
-            return {"error": f"{point.name}: {describe(error)}"}
-    return {"finished": finished, "memory": memory, "warnings": list(dict.fromkeys(warnings))}
+            return {"error": f"{seeds[0].name}: {describe(error)}"}
+    return checked
+
+
+def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> None:
+    from pisac.training import record, run
+
+    config, ignored = seeds[0].config(), ["random_seed"]
+    if all(RunDir(point.folder).record.exists() for point in seeds):
+        # The run that these started from may be gone by now. Each run checks the setting when it resumes.
+        config += sources.plain("the sweep", init_encoder_from=None)
+        ignored.append("init_encoder_from")
+    with run.prepare(RunDir(seeds[0].folder), config) as made:
+        checked["memory"] = max(checked["memory"], sum(made.source.model.memory.values()))
+        checked["warnings"] += made.warnings
+        code, older = record.make(made.config, made.source, None)["modules"], collections.defaultdict(list)
+        for point in seeds:
+            folder = RunDir(point.folder)
+            folder.check_is_run_or_empty()
+            if folder.record.exists():
+                stored = folder.read_record()
+                if record.check(folder, stored, made.config, made.source, ignored):
+                    checked["finished"].append(point.folder)
+                for module in users_code.edited(code, stored["modules"]):
+                    older[module].append(point.name)
+    checked["warnings"] += [
+        f"The code of {module} has changed since {', '.join(names)} ran. Runs from now on may learn differently."
+        for module, names in older.items()
+    ]
 
 
 def run_here(point: Point) -> None:

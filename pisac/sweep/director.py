@@ -30,7 +30,7 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
         checked = runner.check(points)
         if "error" in checked:
             raise InputError(checked["error"])
-        for warning in checked["warnings"]:
+        for warning in dict.fromkeys(checked["warnings"]):
             warn(warning)
         states = dict.fromkeys((point.folder for point in points), "waiting") | dict.fromkeys(
             checked["finished"], "finished"
@@ -47,6 +47,9 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
         runner.close()  # While a second Ctrl-C is still ours to answer.
     if received:
         raise Interrupted(received[0])
+    for warning, names in table.warnings(points).items():
+        if warning not in checked["warnings"]:
+            warn(f"{', '.join(names)}: {warning}")
     failed = [point for point in points if states[point.folder] == "failed"]
     for point in failed:
         last_lines = point.log.read_text(errors="replace").strip().splitlines()[-1:] if point.log.exists() else []

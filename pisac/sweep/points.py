@@ -64,7 +64,7 @@ def read_file(name: str) -> dict[str, Any]:
     if path is None:
         raise InputError(f"No sweep file is named '{name}'. {suggest(name, sources.sweeps())}")
     try:
-        written = tomllib.loads(syntax.read_text(path))
+        written = tomllib.loads(syntax.sub_outside_strings("\N{NO-BREAK SPACE}", " ", syntax.read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     entries = {}
@@ -87,15 +87,26 @@ def read_file(name: str) -> dict[str, Any]:
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads `a.b = 1` as a table within a table."""
+    """TOML reads `a.b = 1` as a table within a table. Under a class's name, or `…kwargs`, a table is a dict value."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        *owner, last = (prefix + key).split(".")
+        is_setting = last.endswith("kwargs") or "".join(owner[-1:]).rpartition("/")[2][:1].isupper()
+        flat |= (
+            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and not is_setting else {prefix + key: value}
+        )
     return flat
 
 
 def _as_typed(value: Any) -> str:
-    return f"[{', '.join(map(_as_typed, value))}]" if isinstance(value, list) else str(value)
+    def inside(item: Any) -> str:
+        return (
+            syntax.format_value(syntax.parse_value(item)) if isinstance(item, str) and item else _as_typed(item) or "''"
+        )
+
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!r}: {inside(item)}' for key, item in value.items())}}}"
+    return f"[{', '.join(map(inside, value))}]" if isinstance(value, list) else str(value)
 
 
 def _axis(name: str, options: list[str]) -> tuple[str, dict[str, str]]:

@@ -1,9 +1,11 @@
 """The sweep's live table, or plain lines when the output is redirected."""
 
+import collections
 import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -18,19 +20,32 @@ _ORDER = ("running", "failed", "waiting", "finished")
 _LINE_SECONDS = 60
 
 
-def progress(point: Point) -> tuple[str, str]:
-    """(frames, latest evaluation return), from the run's own files."""
-    folder = RunDir(point.folder)
+def _record(point: Point) -> dict[str, Any]:
     try:
-        record = folder.read_record()
+        return dict(RunDir(point.folder).read_record())
     except InputError:
-        return "", ""
-    frames = record["frames"]
-    with contextlib.suppress(OSError, ValueError, IndexError), folder.train_csv.open("rb") as log:
-        log.seek(max(0, folder.train_csv.stat().st_size - 8192))
+        return {}
+
+
+def warnings(points: list[Point]) -> dict[str, list[str]]:
+    """By warning, the runs that gave it."""
+    runs = collections.defaultdict(list)
+    for point in points:
+        for warning in _record(point).get("warnings", ()):
+            runs[warning].append(point.name)
+    return runs
+
+
+def progress(point: Point) -> tuple[str, str, str]:
+    """(frames, latest evaluation return, count of warnings), from the run's own files."""
+    record, log_path = _record(point), RunDir(point.folder).train_csv
+    if not record.keys() >= {"frames", "budget_frames", "latest_return"}:
+        return "", "", ""
+    frames, latest, warned = record["frames"], record["latest_return"], len(record.get("warnings", ()))
+    with contextlib.suppress(OSError, ValueError, IndexError), log_path.open("rb") as log:
+        log.seek(max(0, log_path.stat().st_size - 8192))
         frames = max(frames, int(log.read().split(b"\n")[-2].partition(b",")[0]))
-    latest = record["latest_return"]
-    return f"{frames:,}/{record['budget_frames']:,}", "" if latest is None else f"{latest:.1f}"
+    return f"{frames:,}/{record['budget_frames']:,}", "" if latest is None else f"{latest:.1f}", str(warned or "")
 
 
 def _summary(states: dict[str, str]) -> str:
@@ -39,7 +54,9 @@ def _summary(states: dict[str, str]) -> str:
 
 
 def _table(points: list[Point], states: dict[str, str], height: int) -> Table:
-    table = Table("run", "state", "frames", "return", box=None, caption=_summary(states), caption_justify="left")
+    table = Table(
+        "run", "state", "frames", "return", "warnings", box=None, caption=_summary(states), caption_justify="left"
+    )
     if len(points) > height:
         points = sorted(points, key=lambda point: _ORDER.index(states[point.folder]))[:height]
     for point in points:
@@ -62,8 +79,12 @@ def show(points: list[Point]) -> Iterator[Callable[[dict[str, str]], None]]:
             state, (before, when) = states[point.folder], printed.get(point.folder, ("waiting", 0.0))
             if state != before or (state == "running" and time.monotonic() - when > _LINE_SECONDS):
                 printed[point.folder] = state, time.monotonic()
-                frames, latest = progress(point)
-                details = [frames and f"{frames} frames", latest and f"return {latest}"]
+                frames, latest, warned = progress(point)
+                details = [
+                    frames and f"{frames} frames",
+                    latest and f"return {latest}",
+                    warned and f"warnings: {warned}",
+                ]
                 print("  ".join(filter(None, [point.name, state, *details])), flush=True)
 
     yield print_changes

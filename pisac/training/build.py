@@ -71,7 +71,7 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     s = cast(Settings, watched := checks.Watched(settings))
     encoders, step = Encoders(s, replay_steps), tf.Variable(0, dtype=tf.int64, trainable=False)
     forward, target = encoders.forward, encoders.make()
-    policy = _policy(s, spaces, encoders, lambda: plan(settings).collected_before(step, tf.maximum))
+    policy = _policy(s, spaces, encoders, step)
     shape, size = tuple(encoders.input_spec.shape), encoders.feature_dim
     slow = _once_per_view(target)
     context = Context(shape, spaces.action_dim, s.frame_stack, size, forward, step, encoders.make, slow, s)
@@ -98,12 +98,15 @@ def agent(s: Settings, feature_dim: int, action_spec: BoundedTensorSpec, *keys: 
         return part("agent_ctor", s.agent_ctor, Agent, AgentContext(s, feature_dim, action_spec, seeded))
 
 
-def _policy(s: Settings, spaces: Spaces, encoders: Encoders, agent_steps: Callable[[], tf.Tensor]) -> Policy:
+def _policy(s: Settings, spaces: Spaces, encoders: Encoders, step: tf.Variable) -> Policy:
     bounds = spaces.action_minimum, spaces.action_maximum
     action_spec = BoundedTensorSpec((spaces.action_dim,), tf.float32, *bounds, "action")
     observed = pixels.observation(s.inputs, encoders.input_spec, tf.TensorSpec([spaces.state_size], name="state"))
     size = encoders.feature_dim + spaces.state_size
-    policy = Policy(Acting(encoders.forward, agent(s, size, action_spec), agent_steps, observed, action_spec, size))
+    agent_steps = functools.partial(plan(s).collected_before, step, tf.maximum)
+    policy = Policy(
+        Acting(encoders.forward, agent(s, size, action_spec), step, agent_steps, observed, action_spec, size)
+    )
     with variables.seeded(s.seed, "first action"):  # Some layers make their weights when they are first called.
         policy.check()
     return policy

@@ -12,7 +12,7 @@ from typing import Any
 
 import pisac
 from pisac import machine
-from pisac.config import sources
+from pisac.config import sources, users_code
 from pisac.config.registry import ActiveConfig
 from pisac.config.syntax import format_value
 from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
@@ -121,7 +121,7 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
 
 def changes(stored: Record, now: dict[str, Any]) -> list[str]:
     """Sentences on what differs from the run's last start. A seed repeats exactly only while nothing does."""
-    edited = [name for name, digest in now["modules"].items() if stored["modules"].get(name, digest) != digest]
+    edited = users_code.edited(now["modules"], stored["modules"])
     found = [f"The code of {name} has changed since this run last started." for name in edited]
     if not edited and stored["git_commit"] != now["git_commit"]:
         found.append(f"The code has changed from git commit {stored['git_commit']} to {now['git_commit']}.")

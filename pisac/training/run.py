@@ -179,8 +179,10 @@ class Run:
         }
         at = {"agent_steps": self.position.agent_steps, "gradient_steps": self.position.gradient_steps}
         oldest = checkpoints.write(self.folder, **at, checkpoint=checkpoints.Checkpoint(self.weights(), episode, state))
-        evaluated = {"latest_return": self.recorder.eval_return, "eval_rows": state["recorder"]["eval_rows"]}
-        self._write_record({"frames": self.frames, **at, **evaluated})
+        eval_log = {key: state["recorder"][f"eval_{key}"] for key in ("rows", "checksum")}
+        self._write_record(
+            {"frames": self.frames, **at, "latest_return": self.recorder.eval_return, "eval_log": eval_log}
+        )
         self.source.forget(oldest)
         self._last_save = time.monotonic()
 

@@ -8,6 +8,7 @@ from helpers import random_batch, tiny_model
 from tf_agents.agents.sac import tanh_normal_projection_network
 from tf_agents.networks import network
 
+from pisac.agents.recent import RecentTransitions
 from pisac.core import variables
 
 RATES = ("critic_learning_rate", "actor_learning_rate", "alpha_learning_rate", "feature_lr")
@@ -174,3 +175,25 @@ def test_soft_updates_cover_untrainable_variables_and_touch_a_shared_one_once():
     source.mean, target.mean = tf.Variable(2.0, trainable=False), tf.Variable(0.0, trainable=False)
     variables.soft_update(source, target, 0.25)
     assert (target.a.numpy(), target.mean.numpy()) == (0.25, 0.5)
+
+
+def test_extra_updates_train_actor_and_critics_on_stored_features_and_leave_the_encoder_alone():
+    plain, extra = (eager_model("shared_encoder_pass=True", f"SacAgent.extra_updates={count}") for count in (0, 2))
+    for model in (plain, extra):
+        model.learner.update(random_batch(model))
+    counts = {name: int(optimizer.count) for name, optimizer in extra.learner.optimizers.items()}
+    assert counts == {"critic": 3, "actor": 3, "alpha": 1, "objectives": 1, "encoder": 1}
+    differing = [name for name, value in weights(plain).items() if not np.array_equal(value, weights(extra)[name])]
+    assert {name.split("/")[1] for name in differing} == {"actor", "critics", "target_critics"}
+
+
+def test_recent_transitions_are_drawn_whole_from_the_last_sixteen_batches():
+    model = eager_model()
+    recent, batch = RecentTransitions(8, 1, 2), random_batch(model)
+    for number in range(1, 21):
+        column = np.full(8, number, np.float32)
+        recent.add(column[:, None], batch._replace(n_step_reward=2 * column, discount=3 * column), -column[:, None])
+        drawn = [recent.sample(model.learner.noise, str(stream)) for stream in range(30)]
+        features, _, reward, discount, following = (np.concatenate(field).ravel() for field in zip(*drawn))
+        assert set(features) == set(range(max(1, number - 15), number + 1))
+        np.testing.assert_array_equal([reward, discount, following], [2 * features, 3 * features, -features])

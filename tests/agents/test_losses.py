@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_probability as tfp
 from scipy import stats
 
 from pisac.core import losses
@@ -15,6 +16,18 @@ def test_pairwise_densities_are_scipys():
     x, loc, scale = np.random.default_rng(0).uniform(0.3, 2, (3, 4, 5)).astype(np.float32)
     expected = stats.norm.logpdf(x[:, None], loc[None], scale[None]).sum(axis=-1)
     np.testing.assert_allclose(losses.pairwise_log_density(x, loc, scale), expected, rtol=1e-5)
+
+
+def test_the_densities_are_tensorflow_probabilitys():
+    x, loc, scale = np.random.default_rng(0).uniform(0.3, 2, (3, 4, 2)).astype(np.float32)
+    gaussian = tfp.distributions.MultivariateNormalDiag(loc, scale)
+    np.testing.assert_allclose(losses.gaussian_log_density(x, loc, scale), gaussian.log_prob(x), rtol=1e-5)
+    np.testing.assert_allclose(losses.pairwise_log_density(x, loc, scale), gaussian.log_prob(x[:, None]), rtol=1e-5)
+    low, high = np.float32([-1, 2]), np.float32([3, 2.5])
+    action, log_pi = losses.squashed_sample(loc, scale, x - 1.5, low, high)
+    squash = tfp.bijectors.Chain([tfp.bijectors.Sigmoid(low, high), tfp.bijectors.Scale(2.0)])  # tanh, to the bounds
+    np.testing.assert_allclose(action, squash.forward(loc + scale * (x - 1.5)), rtol=1e-5)
+    np.testing.assert_allclose(log_pi, squash(gaussian).log_prob(action.numpy()), atol=2e-3)
 
 
 def test_a_squashed_sample_has_both_jacobians_and_survives_saturation():

@@ -51,7 +51,8 @@ def test_settings_apply_in_the_documented_order(tmp_path):
 
 @pytest.mark.parametrize(
     "configs",
-    [[name] for name in sources.presets()] + [["debug", name] for name in ("sac", "drq", "generative")],
+    [[name] if name in ("paper", "fast", "cpu", "debug", "tuned") else ["debug", name] for name in sources.presets()]
+    + [["drqv2"], ["generative"], ["cpu", "drqv2", "svea"]],
     ids="+".join,
 )
 def test_every_preset_builds_with_no_warning(configs):
@@ -123,6 +124,13 @@ def test_bindings_without_effect_get_a_warning_each():
         (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
         (["batch_size=1e7"], "GB for a batch"),
         (["dm_control_env.load.task_kwargs={'speed': 1}"], "unexpected keyword argument 'speed'"),
+        (["inputs=state"], "Add --config state"),
+        (["agent_ctor=@Actor"], "Actor must subclass pisac.agents.interface.Agent"),
+        (["hooks=[@Resets]", "Resets.groups=[critics]"], "Did you mean 'critic'"),
+        (["augmentations=[@Overlay]", "Overlay.folder=nowhere"], "not a folder with pictures"),
+        (["inputs=both", "dm_control_env.load.state_keys=[speed]"], "has position, velocity, and no 'speed'"),
+        (["dm_control_env.load.camera_id=7"], "none of this task's cameras"),
+        (["CEB.use_target_encoder=True"], "n_step equal to frame_stack"),
         (["task_name=balance"], "but the task is cartpole-swingup"),
     ],
 )
@@ -168,3 +176,9 @@ def test_auto_precision_follows_the_hardware_and_then_the_run(fast, expected, mo
         assert (
             build.model(active.settings, Spaces([-1], [1]), precision="float32").learner.options.precision == "float32"
         )
+
+
+@pytest.mark.parametrize(("repeat", "plan"), [(1, (4000, 4, 1)), (4, (1000, 1, 1)), (6, (667, 2, 3)), (8, (500, 1, 2))])
+def test_collection_in_frames_is_the_same_at_any_action_repeat(repeat, plan):
+    with tiny_config(f"action_repeat={repeat}", "initial_collect_frames=4000", "frames_per_update=4") as active:
+        assert (active.settings.random_steps, *active.settings.round) == plan

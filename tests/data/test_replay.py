@@ -1,5 +1,7 @@
 """Batches against an environment whose pixels show their episode and step."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -137,3 +139,13 @@ def test_the_pipeline_gives_the_samplers_batches_in_order():
     with dataset.batches(sampler, 40) as next_batch:
         for number in range(40, 45):
             tf.nest.map_structure(np.testing.assert_array_equal, next_batch(), sampler.batch(number))
+
+
+def test_recency_favours_recent_steps_by_a_power_law():
+    _, plan, collector, sampler = make([9], 3, 1, capacity=100)
+    while sampler.replay.steps < plan.collected_before(200):
+        collector.step()
+    uniform, recent = (dataclasses.replace(sampler, batch_size=20_000, recency=r).steps(200) for r in (1, 2))
+    assert uniform.max() == recent.max() and uniform.min() <= recent.min()
+    older_half = [np.mean(steps < uniform.min() + 50) for steps in (uniform, recent)]
+    assert older_half == pytest.approx([0.5, 0.25], abs=0.01)

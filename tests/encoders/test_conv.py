@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pisac.encoders import FRNConv, SimpleDeconv, conv, precision
+from pisac.encoders import FRNConv, ReluConv, SimpleDeconv, conv, layers, precision
 from pisac.encoders.frn import normalize_and_rectify
 
 
@@ -77,3 +77,20 @@ def test_the_decoder_gives_images_of_any_shape(shape):
     images = SimpleDeconv(shape)(tf.ones([2, 5])).numpy()
     assert images.shape == (2, *shape)
     assert 0 < images.min() <= images.max() < 1
+
+
+@pytest.mark.parametrize("differences", [None, 3])
+def test_the_relu_encoder_is_the_textbook_one(differences):
+    encoder = ReluConv(tf.TensorSpec((9, 11, 9), tf.uint8), 7, (4, 5), (2, 1), False, differences, gain=4.0)
+    images = np.random.default_rng(0).integers(0, 256, (2, 9, 11, 9), np.uint8)
+    x = images.astype(np.float32) / 255 - 0.5
+    x = 4 * (np.concatenate([x[..., 3:] - x[..., :6], x[..., 6:]], axis=-1) if differences else x)
+    for layer, stride in zip(encoder.convs, (2, 1)):
+        x = tf.nn.relu(tf.nn.conv2d(x, layer.kernel, stride, "VALID") + layer.bias)
+    np.testing.assert_allclose(encoder(images)[0], tf.reshape(x, [2, -1]), atol=1e-4)
+
+
+def test_layer_norm_and_its_written_gradient_are_keras():
+    x, keras = tf.random.stateless_normal([3, 5], [0, 0]), tf.keras.layers.LayerNormalization(epsilon=1e-5)
+    ours, expected = (value_and_gradients(lambda f=f: f(x), [x]) for f in (layers.LayerNorm(5), keras))
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
