@@ -32,6 +32,22 @@ def test_a_typo_gets_one_line_with_the_nearest_name_and_status_2(arguments, near
     assert not list(tmp_path.iterdir())
 
 
+def test_a_gymnasium_id_is_offered_with_its_prefix(capsys):
+    assert cli.main(["train", "Pendulum-v1"]) == 2
+    assert re.search("'pendulum-swingup'.*'gym:Pendulum-v1'", capsys.readouterr().err)
+
+
+def test_a_mistake_in_a_users_module_names_its_line_and_gives_the_traceback_on_request(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mistaken.py").write_text("\n\n1 / 0")
+    (tmp_path / "a.gin").write_text("import mistaken")
+    for asked in ("", "1"):
+        monkeypatch.setenv("PISAC_TRACEBACK", asked)
+        assert cli.main(["train", "cartpole-swingup", "--config=a.gin"]) == 2
+        errors = capsys.readouterr().err
+        assert "mistaken.py, line 3" in errors and ("Traceback" in errors) == bool(asked)
+
+
 def test_list_shows_tasks_presets_sweeps_and_settings(capsys):
     assert cli.main(["list"]) == cli.main(["list", "settings"]) == 0
     assert {"cheetah-run*", "dog-fetch", "no_compression", "smoke", "ceb_beta"} <= set(capsys.readouterr().out.split())

@@ -18,13 +18,14 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my code")
     for name, text in re.findall(r"```\w+\n# (\w+\.(?:py|gin))\n(.*?)```", EXTENDING, re.DOTALL):
-        assert text.count("\n") < 45
+        assert text.count("\n") < {"ddpg.py": 80, "blackout.py": 25, "weight_drift.py": 25}.get(name, 45)
         (folder / name).write_text(text)
     return folder
 
 
-def test_all_three_examples_train_together_and_resume_exactly_from_anywhere(examples, tmp_path):
-    configs = ["debug", *(examples / f"{name}.gin" for name in ("plain_encoder", "inverse_model", "heavy_pole"))]
+def test_all_examples_train_together_and_resume_exactly_from_anywhere(examples, tmp_path):
+    names = ("plain_encoder", "inverse_model", "ddpg", "blackout", "weight_drift", "heavy_pole")
+    configs = ["debug", *(examples / f"{name}.gin" for name in names)]
     whole = train(tmp_path / "whole", "num_frames=500", configs=configs, task="heavy_pole-swingup")
     parts = train(tmp_path / "parts", "num_frames=300", configs=configs, task="heavy_pole-swingup")
     with (examples / "heavy_pole.py").open("a") as file:
@@ -33,9 +34,13 @@ def test_all_three_examples_train_together_and_resume_exactly_from_anywhere(exam
     assert result.returncode == 0, result.stderr
     assert result.stderr == "warning: The code of heavy_pole has changed since this run last started.\n"
     assert [outputs(parts)[log] for log in ("train", "eval")] == [outputs(whole)[log] for log in ("train", "eval")]
-    assert all(float(rows(whole / "train.csv")[-1][tag]) for tag in ("InverseModel/Loss", "CEB/Loss"))
-    assert record(whole)["modules"].keys() == {"pisac", "plain_encoder", "inverse_model", "heavy_pole"}
+    assert all(
+        float(rows(whole / "train.csv")[-1][tag])
+        for tag in ("InverseModel/Loss", "CEB/Loss", "DDPG/actor_loss", "WeightDrift/encoder")
+    )
+    assert record(whole)["modules"].keys() == {"pisac", *names}
     assert "PlainEncoder.filters = 8" in (whole / "config.gin").read_text()
+    assert list(whole.glob("images/*_ceb_x0.png")) and not record(whole)["warnings"]
     assert cli.main(["export", str(whole), "--out", str(tmp_path / "export")]) == 0
 
 

@@ -1,10 +1,11 @@
 import contextlib
 
+import gin
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pisac.config import sources, syntax
+from pisac.config import registry, sources, syntax
 from pisac.config.syntax import Macro, Reference
 from pisac.errors import InputError
 
@@ -89,3 +90,32 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data, tmp_path):
 def test_set_takes_values_as_people_type_them(typed, value):
     result = sources.from_command(None, [], [typed]).get(typed.partition("=")[0].strip())
     assert (result, type(result)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'f.x = """a\n    indented\nname:\n"""',
+        "  f.x = 'no\N{NO-BREAK SPACE}break'  # it's kept",
+        "B = 8\nf.x = [@B/macro(), %B]",
+        "B/macro.value = 8\nf.x = %B",
+        "B/gin.macro.value = 8\nf.x = @B/gin.macro()",
+        "f:\n  x = '''\n  a'''",
+    ],
+)
+def test_a_value_is_what_gin_itself_reads(text):
+    text = text.replace("f.x", "echo_argument.x").replace("f:", "echo_argument:")
+    with registry.activate(sources.from_text(text, "test")):
+        ours = echo_argument()
+    with registry.activate(sources.Config()):
+        gin.parse_config(text.strip())
+        assert ours == echo_argument()
+
+
+@gin.configurable
+def echo_argument(x):
+    return x
+
+
+def test_no_break_spaces_outside_strings_are_spaces():
+    assert syntax.parse("\xa0f.x\xa0=\xa0[1,\xa0'\xa0']", "test")[0].value == [1, "\xa0"]

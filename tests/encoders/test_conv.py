@@ -94,3 +94,26 @@ def test_layer_norm_and_its_written_gradient_are_keras():
     x, keras = tf.random.stateless_normal([3, 5], [0, 0]), tf.keras.layers.LayerNormalization(epsilon=1e-5)
     ours, expected = (value_and_gradients(lambda f=f: f(x), [x]) for f in (layers.LayerNorm(5), keras))
     np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def test_a_bfloat16_bias_has_its_gradient_summed_in_float32_on_any_cpu():
+    x, bias = tf.zeros([64, 7, 7, 2], tf.bfloat16), tf.zeros([2], tf.bfloat16)
+    with tf.GradientTape() as tape:
+        tape.watch(bias)
+        y = precision.add_bias(x, bias)
+    assert tape.gradient(y, bias).numpy().tolist() == [64 * 7 * 7] * 2
+
+
+def test_the_gradients_of_many_chunks_are_summed_in_float32(monkeypatch):
+    monkeypatch.setattr(conv, "_CHUNK_BYTES", 1)
+    encoder = FRNConv(tf.TensorSpec((5, 5, 1), tf.uint8), 3, (2,), (1,), (3,))
+    encoder.create_variables()
+    image = np.random.default_rng(0).integers(0, 256, (1, 5, 5, 1), np.uint8)
+
+    @tf.function
+    def gradient(images):
+        with conv.convolution_mode(tf.bfloat16, True), tf.GradientTape() as tape:
+            first_features = encoder(images)[0][:, 0]
+        return tape.gradient(first_features, encoder.convs[0].kernel)
+
+    np.testing.assert_allclose(gradient(image.repeat(600, axis=0)), 600 * gradient(image), rtol=0.02, atol=1e-3)

@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from helpers import REPOSITORY, record
 
 from pisac.errors import InputError
 from pisac.report import page, runs
 
+PUBLISHED = REPOSITORY / "results/cpu"
 TASK = "cartpole-swingup"
 
 
@@ -129,3 +131,70 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(InputError, match="line 3: .* two returns at 5 frames"):
         page.write([tmp_path], tmp_path / "out", tmp_path / "b.csv")
     assert not (tmp_path / "out").exists()
+
+
+def published_copies(tmp_path):
+    return [shutil.copytree(PUBLISHED / f"{TASK}_pisac_seed{seed}", tmp_path / f"seed{seed}") for seed in (10, 11)]
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("train_pisac.train_eval.inputs = 'pixels'", 1),
+        ("pisac.networks.Critic.layer_norm = False", 1),
+        ("pisac.sac_agent.SacAgent.pessimism = 0.5", 1),
+        ("pisac.sac_agent.SacAgent.from_a_later_release = 1", 1),
+        ("pisac.networks.Critic.layer_norm = True", 2),
+    ],
+)
+def test_a_run_that_lacks_a_newer_setting_has_its_default(line, count, tmp_path):
+    with (published_copies(tmp_path)[0] / "config.gin").open("a") as file:
+        file.write(line)
+    assert len(methods(tmp_path)) == count
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda lines: lines[:24],
+        lambda lines: lines[:31],
+        lambda lines: lines[:-1],
+        lambda lines: [*lines[:15], *lines[16:]],
+        lambda lines: [*lines[:15], *lines[14:]],
+        lambda lines: [line.replace(",", ";") for line in lines],
+        lambda lines: [lines[0], "10000,2500,1750,0,nan,1\n", *lines[2:]],
+        lambda lines: [],
+    ],
+)
+def test_a_damaged_log_is_named_and_gives_no_score(change, tmp_path):
+    log = published_copies(tmp_path)[0] / "eval.csv"
+    log.write_text("".join(change(log.read_text().splitlines(keepends=True))))
+    curves, (note,) = runs.read_runs([tmp_path])
+    assert [curve.seed for curve in curves] == [11]
+    assert note.startswith("seed10 is left out") and "eval.csv is damaged" in note
+
+
+def test_a_log_that_lacks_a_whole_evaluation_has_no_mean(tmp_path):
+    log = published_copies(tmp_path / "runs")[0] / "eval.csv"
+    log.write_text("".join(line for line in log.read_text().splitlines(True) if not line.startswith("20000,")))
+    page.write([tmp_path / "runs"], tmp_path / "out", None)
+    assert f"| {TASK} | 389.5 (1) |" in (tmp_path / "out/tables.md").read_text()
+
+
+def test_runs_of_different_code_in_one_method_are_named(tmp_path):
+    for folder, digest in zip(published_copies(tmp_path), "ab"):
+        (folder / "run.json").write_text(json.dumps(record(folder) | {"modules": {"pisac": "same", "my_loss": digest}}))
+    assert runs.read_runs([tmp_path])[1] == [
+        "The method pisac pools runs of different code of my_loss: seed10; against seed11."
+    ]
+
+
+def test_methods_that_differ_in_much_get_numbers_and_a_table_and_all_names_stay_text(tmp_path):
+    published_copies(tmp_path / "runs")
+    make_run(tmp_path / "runs/other", 0, {100_000: 1})
+    (tmp_path / "b.csv").write_text("method,task,seed,frames,return\n<img src=x>,walker-walk,0,100000,1\n")
+    page.write([tmp_path / "runs"], tmp_path / "out", tmp_path / "b.csv")
+    assert methods(tmp_path / "runs") == [("pisac", TASK), ("pisac #1", TASK)]
+    text = (tmp_path / "out/tables.md").read_text()
+    assert "| batch_size | 128 | 256 |" in text
+    assert "lack of a task: &lt;img src=x&gt;" in text and "<" not in text

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pisac.errors import InputError
@@ -81,6 +81,26 @@ def test_a_log_gains_columns_and_is_cut_back_past_a_torn_line(path):
     path.write_text(path.read_text() + "4,0.")
     logs.Log(path, ["frames"], rows=2, frames=2).open()
     assert path.read_text() == "frames,loss\n1,\n2,0.5\n"
+
+
+@given(st.lists(st.text("aA=-+@', \"é", min_size=1, max_size=4), unique=True, max_size=4), st.floats(allow_nan=False))
+@settings(max_examples=25)
+def test_any_tag_and_number_comes_back_from_a_log_that_was_reopened(path, tags, number):
+    log = logs.Log(path, ["frames"])
+    log.open()
+    written = [{"frames": index} | dict.fromkeys(tags[:index], number) for index in range(5)]
+    for row in written:
+        log = logs.Log(path, ["frames"], log.rows, log.checksum, frames=5)
+        log.open()
+        log.append([row])
+    assert logs.read_rows(path) == (["frames", *tags], written)
+
+
+@given(st.text('1.,;"\n-e ', max_size=20))
+def test_any_log_is_read_or_refused_as_damaged(path, body):
+    path.write_text(f"frames,return\n{body}")
+    with contextlib.suppress(files.Damaged):
+        assert list(logs.read(path)) == ["frames", "return"]
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -85,3 +85,15 @@ def test_folder_names_are_safe_and_keep_inputs_apart(text, more):
     name = naming.folder_name(["task", text, "seed0"])
     assert re.fullmatch(r"[a-z0-9_][a-z0-9_.=-]{1,110}", name)
     assert (name == naming.folder_name(["task", text + more, "seed0"])) == (not more)
+
+
+def test_a_table_in_a_sweep_file_can_be_a_dict_value(tmp_path):
+    (tmp_path / "a.toml").write_text(
+        'tasks = "finger-spin"\n[set]\ndm_control_env.load.task_kwargs = {time_limit = 5, name = "a b"}\n'
+        'mine.Part.options.size = [1, "none"]\n[grid]\ngym_env.load.environment_kwargs = [{g = 1}, {g = 2}]'
+    )
+    assert [binding.value for binding in expand(tmp_path / "a.toml")[1].config().bindings[-4:-1]] == [
+        {"time_limit": 5, "name": "a b"},
+        {"size": [1, None]},
+        {"g": 2},
+    ]

@@ -6,7 +6,7 @@ import subprocess
 
 import distributed
 import psutil
-from helpers import DEBUG_SETTINGS, command, contents, outputs, record, run_command, wait_until
+from helpers import DEBUG_SETTINGS, REPOSITORY, command, contents, outputs, record, run_command, wait_until
 
 ARGUMENTS = (
     "sweep",
@@ -86,3 +86,19 @@ def test_a_run_whose_dask_worker_is_killed_resumes_exactly(reference, tmp_path):
     assert "stopped by SIGTERM" in log and "Resuming" in log
     assert record(tmp_path / PLAIN)["threads"] == record(reference)["threads"]
     assert outputs(tmp_path / PLAIN) == outputs(reference)
+
+
+def test_every_value_of_a_grid_is_traced_and_edited_code_is_told(tmp_path):
+    code = (REPOSITORY / "tests/quirks.py").read_text()
+    (tmp_path / "mine.py").write_text("from helper import Reporting")
+    (tmp_path / "helper.py").write_text(code)
+    (tmp_path / "mine.gin").write_text(
+        "import mine\ntrain_eval.objectives = [@Reporting]\ntrain_eval.learn_ceb = False"
+    )
+    arguments = (*ARGUMENTS, "--config=mine.gin", "--root_dir=sweep", "--frames=220")
+    refused = run_command(*arguments, "--grid=Reporting.mistake=[none, vector]", "--dry_run", cwd=tmp_path)
+    assert (refused.returncode, "loss has shape" in refused.stderr) == (2, True)
+    assert run_command(*arguments, "--index=0", cwd=tmp_path).returncode == 0
+    (tmp_path / "helper.py").write_text(code.replace("tf.square(features)", "tf.abs(features)"))
+    later = run_command(*arguments, "--seeds=2", "--dry_run", cwd=tmp_path)
+    assert f"warning: The code of helper has changed since {PLAIN} ran." in later.stderr

@@ -19,6 +19,20 @@ import pisac
 from pisac.errors import InputError, Interrupted, RunFailed
 from pisac.storage import checkpoints, run_dir
 
+KILLED_WHILE_SAVING = """
+import pathlib, signal, sys
+from pisac import cli
+
+def watch(event, arguments):
+    if event == "os.rename" and "000000280-000000240" in str(arguments[0]):
+        half_written = pathlib.Path(arguments[0])
+        half_written.write_bytes(half_written.read_bytes()[:5000])
+        signal.raise_signal(signal.SIGKILL)
+
+sys.addaudithook(watch)
+cli.main()
+"""
+
 
 def start(folder, **options):
     return subprocess.Popen(
@@ -44,7 +58,6 @@ def test_real_kills_and_signals_change_nothing(reference, tmp_path):
         (signal.SIGKILL, lambda: (folder / "run.json").exists(), 0),
         (signal.SIGKILL, lambda: logged_rows(folder) > 3, generator.uniform(0, 0.3)),
         (signal.SIGTERM, lambda: logged_rows(folder) > 5, generator.uniform(0, 0.1)),
-        (signal.SIGKILL, lambda: logged_rows(folder) > 7 and len(list(folder.glob("checkpoints/*"))) > 2, 0),
     ]
     for number, moment, delay in moments:
         process = start(folder)
@@ -56,6 +69,9 @@ def test_real_kills_and_signals_change_nothing(reference, tmp_path):
             assert (process.returncode, record(folder)["status"]) == (143, "interrupted")
         elif delay:
             assert (process.returncode, record(folder)["status"]) == (-9, "running")
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, "train", *DEBUG, "--root_dir", folder])
+    assert killed.returncode == -signal.SIGKILL
+    assert [path.name for path in folder.rglob("*.partial")] == ["000000280-000000240.npz.partial"]
     assert outputs(train(folder)) == outputs(reference)
     assert not list(folder.rglob("*.partial"))
 
