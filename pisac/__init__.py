@@ -19,12 +19,23 @@ import pisac.config.settings  # noqa: E402, F401  (registers train_pisac.train_e
 gym_notices.notices.notices.clear()
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunFailed", "load_encoder", "load_policy", "load_results", "train_eval"]
+__all__ = [
+    "InputError",
+    "RunFailed",
+    "load_encoder",
+    "load_environment",
+    "load_policy",
+    "load_results",
+    "load_scores",
+    "train_eval",
+]
 
 _HOMES = {
     "InputError": "pisac.errors",
     "RunFailed": "pisac.errors",
     "load_encoder": "pisac.analysis.stored",
+    "load_environment": "pisac.analysis.stored",
+    "load_scores": "pisac.report.runs",
     "load_policy": "pisac.analysis.stored",
     "load_results": "pisac.storage.results",
     "train_eval": "pisac.train_pisac",

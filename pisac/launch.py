@@ -1,19 +1,30 @@
 """Trains one run for a command, and says where its results are. TensorFlow loads only once the folder is accepted."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 from pisac.config.sources import Config
+from pisac.storage import finish
 from pisac.storage.run_dir import RunDir
+
+
+def announce_tensorflow() -> None:
+    if "tensorflow" not in sys.modules:
+        print("Loading TensorFlow ...", flush=True)
 
 
 def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = None) -> None:
     folder = RunDir(root_dir)
     folder.check_is_run_or_empty()
-    from pisac.training import run
+    if finish.was_finished_by(folder, config.digest()):
+        print("This run is already finished, and nothing was changed. A larger --frames extends it.")
+    else:
+        announce_tensorflow()
+        from pisac.training import run
 
-    run.train(root_dir, config, labels=labels)
+        run.train(root_dir, config, labels=labels)
     record = folder.read_record()
     print(f"Final return: {record['latest_return']:.1f} after {record['frames']:,} frames")
     print(f"  curves  {folder.eval_csv} and {folder.train_csv.name}")

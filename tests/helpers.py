@@ -122,3 +122,18 @@ def pisac_command(*arguments):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def make_run(folder, seed, returns, task="cartpole-swingup", variant=None, grid=None, lines="", **settings):
+    """The files that a report reads. Each evaluation has two episodes, 1 below and 1 above its mean."""
+    folder.mkdir(parents=True)
+    facts = {"format_version": 1, "status": "running", "task": task, "seed": seed, "variant": variant, "grid": grid}
+    (folder / "run.json").write_text(json.dumps(facts))
+    settings["random_seed"] = seed
+    (folder / "config.gin").write_text(
+        lines + "".join(f"train_pisac.train_eval.{k} = {v!r}\n" for k, v in settings.items())
+    )
+    episodes = [f"{f},0,0,{e},{mean - 1 + 2 * e},{f / 10 + seed}\n" for f, mean in returns.items() for e in (0, 1)]
+    (folder / "eval.csv").write_text(
+        "frames,agent_steps,gradient_steps,episode,return,seconds\n" + "".join(episodes) + "99999999,0,"
+    )

@@ -16,7 +16,7 @@ from pisac.config import sources
     ("arguments", "nearest"),
     [
         ("train cartpole-swingpu", "cartpole-swingup"),
-        ("train cartpole_swingup", "cartpole-swingup"),
+        ("train dmc_cartpole_swingpu", "cartpole-swingup"),
         ("train walker-walk --config cup", "cpu"),
         ("train walker-walk --set bach_size=3", "batch_size"),
         ("train walker-walk --frame 3", "--frames"),

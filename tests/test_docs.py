@@ -24,7 +24,7 @@ def examples(tmp_path_factory):
 
 
 def test_all_examples_train_together_and_resume_exactly_from_anywhere(examples, tmp_path):
-    names = ("plain_encoder", "inverse_model", "ddpg", "blackout", "weight_drift", "heavy_pole")
+    names = ("plain_encoder", "inverse_model", "ddpg", "blackout", "weight_drift", "flicker", "heavy_pole")
     configs = ["debug", *(examples / f"{name}.gin" for name in names)]
     whole = train(tmp_path / "whole", "num_frames=500", configs=configs, task="heavy_pole-swingup")
     parts = train(tmp_path / "parts", "num_frames=300", configs=configs, task="heavy_pole-swingup")

@@ -10,8 +10,9 @@ import tensorflow as tf
 from tf_agents.policies import policy_saver
 
 from pisac.agents.policy import Policy
-from pisac.analysis.stored import StoredRun, open_run, use_threads_of
+from pisac.analysis.stored import StoredRun, open_run
 from pisac.config import sources
+from pisac.config.settings import TARGET
 from pisac.core import variables
 from pisac.envs import dm_control_env
 from pisac.errors import RunFailed, describe
@@ -99,7 +100,7 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "domain_name": s.domain_name,
         "task_name": s.task_name,
         "environment": environment,
-        "distractor": s.distractor,
+        "distractor": stored[f"{TARGET}.distractor"],
         "rendering": rendering,
         "action_repeat": s.action_repeat,
         "action": {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
@@ -114,7 +115,6 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
 def write(root: Path, out: Path, snapshot: int | None) -> Path:
     """Returns the manifest's path. A pretraining run has no policy, and a run from state no encoder."""
     logging.getLogger("absl").setLevel(logging.ERROR)  # SavedModel warns of every function that it renames.
-    use_threads_of(root)
     with open_run(root) as run, tempfile.TemporaryDirectory() as staging:
         manifest = _manifest(run, run.load(snapshot))
         try:

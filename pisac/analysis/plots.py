@@ -23,13 +23,26 @@ def _show(axes: Any, image: np.ndarray, title: str = "", frame: str | None = Non
         spine.set(visible=frame is not None, color=frame or "none", linewidth=4)
 
 
+def returns(log: dict[str, np.ndarray], snapshot: int) -> Figure:
+    frames = np.unique(log["frames"])
+    episodes = [log["return"][log["frames"] == at] for at in frames]
+    low, mean, high = zip(*((each.min(), each.mean(), each.max()) for each in episodes))
+    figure = Figure(figsize=(5.6, 2.8))
+    axes = figure.subplots()
+    axes.plot(frames, mean, **style.line(0))
+    axes.fill_between(frames, low, high, color=style.COLOURS[0], alpha=0.15, linewidth=0)
+    axes.axvline(snapshot, color="grey", linewidth=0.8)
+    axes.set(xlabel="frames", ylabel="return", xlim=(0, None))
+    return figure
+
+
 def information_plane(log: dict[str, np.ndarray], batch_size: int) -> Figure:
     logged = np.isfinite(log["CEB/Iyz"])
-    residual, predictive, steps = (log[name][logged] for name in ("CEB/Ixz_y", "CEB/Iyz", "gradient_steps"))
+    residual, predictive, steps = (log[name][logged] for name in ("CEB/Ixz_y", "CEB/Iyz", "frames"))
     figure = Figure(figsize=(5.6, 3.4))
     axes = figure.subplots()
     axes.plot(residual, predictive, color="#bbbbbb", linewidth=0.7, zorder=1)
-    figure.colorbar(axes.scatter(residual, predictive, c=steps, s=14, cmap="viridis"), label="gradient steps")
+    figure.colorbar(axes.scatter(residual, predictive, c=steps, s=14, cmap="viridis"), label="frames")
     axes.axhline(
         math.log(batch_size),
         color=style.COLOURS[1],
@@ -43,7 +56,7 @@ def information_plane(log: dict[str, np.ndarray], batch_size: int) -> Figure:
 
 def probe_bars(scores: dict[str, dict[str, float]]) -> Figure:
     targets = list(next(iter(scores.values())))
-    figure = Figure(figsize=(5.6, 1.2 + 0.45 * len(targets)))
+    figure = Figure(figsize=(5.6, 1.2 + 0.34 * len(targets)))
     axes = figure.subplots()
     for index, ((name, by_target), colour) in enumerate(zip(scores.items(), (style.COLOURS[0], "#aaaaaa"))):
         lengths = np.nan_to_num(np.clip(list(by_target.values()), 0, 1))
@@ -103,6 +116,6 @@ def rank_over_training(log: dict[str, np.ndarray]) -> Figure:
     logged = np.isfinite(log["Encoder/effective_rank"])
     figure = Figure(figsize=(5.6, 2.2))
     axes = figure.subplots()
-    axes.plot(log["gradient_steps"][logged], log["Encoder/effective_rank"][logged], **style.line(0))
-    axes.set(xlabel="gradient steps", ylabel="effective rank of a batch", ylim=(0, None))
+    axes.plot(log["frames"][logged], log["Encoder/effective_rank"][logged], **style.line(0))
+    axes.set(xlabel="frames", ylabel="effective rank of a batch", ylim=(0, None))
     return figure

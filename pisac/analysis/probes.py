@@ -8,6 +8,7 @@ import tensorflow as tf
 from scipy import ndimage
 
 from pisac.agents.policy import Policy
+from pisac.config.settings import Settings
 from pisac.core import losses, seeds
 from pisac.core.types import Batch
 from pisac.data import rows
@@ -16,6 +17,7 @@ from pisac.envs.pixels import PixelEnvironment
 from pisac.objectives import CEB
 
 _LEAST_EPISODES, _LEAST_STEPS, _MOST_EPISODES, _MOST_EPISODE_STEPS = 12, 1500, 96, 250
+_DISTRACTED_STEPS = 60
 _RIDGE = 1e-3
 _CHUNK = 64
 _SALIENCY_CELLS = 16
@@ -35,14 +37,19 @@ class Rollouts(NamedTuple):
         return rows.stack(self.replay.images(steps, 1, self.frame_stack))
 
 
-def roll_out(environment: PixelEnvironment, policy: Policy, seed: int, frame_stack: int) -> Rollouts:
+def roll_out(
+    environment: PixelEnvironment, policy: Policy, settings: Settings, show: Callable[[int, int], None]
+) -> Rollouts:
     """Episodes of the policy and of random actions in turn. A good policy alone would visit few states."""
-    spec = environment.action_spec()
-    length = min(environment.episode_steps, _MOST_EPISODE_STEPS)
+    spec, seed = environment.action_spec(), settings.seed
+    length = min(environment.episode_steps, _DISTRACTED_STEPS if settings.distractor else _MOST_EPISODE_STEPS)
     episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
+    if settings.distractor:  # Each episode has one look, and a probe must see more looks than it can memorise.
+        episodes = _MOST_EPISODES
     replay = Replay(episodes * length + 1, environment.frame_shape, spec.shape[0], environment.state.size)
     states, held_out = [], []
     for episode in range(episodes):
+        show(episode + 1, episodes)
         generator = seeds.generator(seed, "inspection noise", episode)
         environment.seed(seeds.derive(seed, "inspection episode", episode))
         step = environment.reset()
@@ -61,7 +68,7 @@ def roll_out(environment: PixelEnvironment, policy: Policy, seed: int, frame_sta
             if step.is_last():
                 break
     targets = {name: np.array([state[name] for state in states], np.float64) for name in states[0]}
-    return Rollouts(replay, frame_stack, targets, np.array(held_out))
+    return Rollouts(replay, settings.frame_stack, targets, np.array(held_out))
 
 
 def encoding(encoder: Any) -> Encode:
@@ -75,19 +82,27 @@ def features_of(encode: Encode, rollouts: Rollouts) -> np.ndarray:
     )
 
 
-def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray) -> float:
-    """R² on the held-out rows of a ridge regression from the others, averaged over the target's varying dimensions."""
-    varying = target[held_out].std(axis=0) > 1e-8
-    if not varying.any():
-        return float("nan")
-    training, target = ~held_out, target[:, varying]
+def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """R² on the held-out rows of a ridge regression from the others, by dimension. A constant one has NaN."""
+    training = ~held_out
     x = (features - features[training].mean(axis=0, dtype=np.float64)) / (features[training].std(axis=0) + 1e-8)
     y = target - target[training].mean(axis=0)
     # By singular values, which also serves features that outnumber the rows.
     left, singular, right = np.linalg.svd(x[training], full_matrices=False)
     shrunk = singular / (singular**2 + _RIDGE * training.sum())
     errors = (x[held_out] @ right.T * shrunk) @ (left.T @ y[training]) - y[held_out]
-    return float(np.mean(1 - np.mean(errors**2, axis=0) / y[held_out].var(axis=0)))
+    variance = y[held_out].var(axis=0)
+    return 1 - np.mean(errors**2, axis=0) / np.where(variance > 1e-16, variance, np.nan)
+
+
+def probe_all(features: np.ndarray, rollouts: Rollouts) -> dict[str, list[float]]:
+    """By target, the R² of each dimension."""
+    scores = iter(linear_probe(features, np.hstack(list(rollouts.targets.values())), rollouts.held_out).tolist())
+    return {name: [next(scores) for _ in range(values.shape[1])] for name, values in rollouts.targets.items()}
+
+
+def mean_score(by_dimension: list[float]) -> float:
+    return float(np.nanmean(by_dimension) if np.isfinite(by_dimension).any() else np.nan)
 
 
 def principal_plane(features: np.ndarray) -> np.ndarray:

@@ -9,15 +9,18 @@ from typing import Any
 from tf_agents.networks import network
 
 from pisac.agents.policy import Policy
+from pisac.analysis.conditions import check_has_policy
 from pisac.config import registry, sources
 from pisac.config.settings import TARGET, Settings
 from pisac.config.syntax import Reference
 from pisac.core import variables
 from pisac.core.types import Spaces
-from pisac.errors import InputError, as_bad_input
+from pisac.envs.pixels import PixelEnvironment
+from pisac.errors import InputError, as_bad_input, collected_warnings, warn
 from pisac.storage import snapshots
 from pisac.storage.run_dir import Record, RunDir
-from pisac.training import build, resets, runtime  # noqa: F401  (resets has a gin name)
+from pisac.training import build
+from pisac.training.loop import Plan
 
 # What only training needs. It is left out, so that a run opens without the code of those parts.
 _OF_TRAINING: dict[str, Any] = {"objectives": (), "hooks": (), "augmentations": None, "td_errors_loss_fn": None}
@@ -27,6 +30,7 @@ _OF_TRAINING: dict[str, Any] = {"objectives": (), "hooks": (), "augmentations": 
 class StoredRun:
     folder: RunDir
     record: Record
+    config: registry.ActiveConfig
     settings: Settings
     model: build.Model  # As the seed starts it, until `load`.
     had_objectives: bool
@@ -41,57 +45,68 @@ class StoredRun:
         )
         if problem := variables.mismatch(wanted, stored):
             raise InputError(
-                f"The snapshot in {self.folder.root} does not fit the networks that its config builds: {problem}."
+                f"The snapshot in {self.folder.root} does not fit the networks that these settings build: {problem}."
             )
         variables.assign(wanted, stored)
         learner.step.assign(build.plan(self.settings).updates_after(snapshot.number // self.settings.action_repeat))
         return snapshot.number
 
-    def updates_at(self, frames: int) -> int:
+    @property
+    def _plan(self) -> Plan:
         """Of the run as it was trained, with all its objectives."""
         pretraining = self.settings.initial_feature_step if self.had_objectives else 0
-        plan = dataclasses.replace(build.plan(self.settings), pretraining_updates=pretraining)
-        return plan.updates_after(frames // self.settings.action_repeat)
+        return dataclasses.replace(build.plan(self.settings), pretraining_updates=pretraining)
 
-    def require_policy(self) -> None:
-        if self.record["kind"] != "train":
-            raise InputError(
-                f"{self.folder.root} was made by `pisac pretrain`, and has no task or policy. "
-                "Train from it with init_encoder_from."
-            )
+    def updates_at(self, frames: int) -> int:
+        return self._plan.updates_after(frames // self.settings.action_repeat)
+
+    def frames_at(self, updates: int) -> int:
+        return self._plan.collected_before(updates - 1) * self.settings.action_repeat
+
+    def environment(self) -> PixelEnvironment:
+        with as_bad_input():
+            made = build.environment(self.settings)
+        found = made.action_spec().shape[0], made.state.size
+        if found != (self.model.spaces.action_dim, self.model.spaces.state_size):
+            raise InputError(f"{self.settings.task}'s actions or state are of another size than the run's.")
+        for binding in self.config.unread():
+            if not binding.shipped:
+                warn(f"{binding.origin}: {sources.short_key(binding.key)} has no effect: nothing here reads it.")
+        return made
 
     def require_encoder(self) -> None:
         if self.settings.inputs == "state":
             raise InputError(f"{self.folder.root} has inputs='state', and so no encoder and no images.")
 
 
-def use_threads_of(root_dir: str | os.PathLike) -> None:
-    """For commands, which own their process. The numbers are the run's own only with its threads."""
-    runtime.start(RunDir(root_dir).read_record()["threads"])
-
-
 @contextlib.contextmanager
-def open_run(root_dir: str | os.PathLike, with_ceb: bool = False) -> Iterator[StoredRun]:
-    """Inside, gin holds the run's config, so that its environment can be built too."""
+def open_run(
+    root_dir: str | os.PathLike, changes: sources.Config | None = None, with_ceb: bool = False
+) -> Iterator[StoredRun]:
+    """Inside, gin holds the run's config with `changes`, so that its environment can be built too."""
     folder = RunDir(root_dir)
     record, config = folder.read_record(), sources.read_file(folder.config)
     listed = [entry[0] if isinstance(entry, tuple) else entry for entry in config.get("objectives")]
     has_ceb = config.get("learn_ceb") or Reference("pisac.ceb_task.CEB") in listed
-    changes = _OF_TRAINING | {"learn_ceb": with_ceb and has_ceb}
-    dropped = {f"{TARGET}.{name}" for name in changes}
+    for_acting = _OF_TRAINING | {"learn_ceb": with_ceb and has_ceb}
+    dropped = {f"{TARGET}.{name}" for name in for_acting}
     kept = [b for b in config.bindings if b.key not in dropped and b.argument != "strong_augmentations"]
-    config = dataclasses.replace(config, bindings=tuple(kept)) + sources.plain("the stored run", **changes)
+    config = dataclasses.replace(config, bindings=tuple(kept)) + sources.plain("the stored run", **for_acting)
+    config += changes or sources.Config()
     spaces = Spaces(record["action_minimum"], record["action_maximum"], record.get("state_size", 0))
-    with registry.activate(config, lenient=True) as active, variables.generators_kept():
+    with collected_warnings(), registry.activate(config, lenient=True) as active, variables.generators_kept():
         with as_bad_input():
             model = build.model(active.settings, spaces)
-        yield StoredRun(folder, record, active.settings, model, bool(has_ceb or listed))
+        run = StoredRun(folder, record, active, active.settings, model, bool(has_ceb or listed))
+        if changes and changes.find("distractor") and active.settings.distractor:
+            run.require_encoder()
+        yield run
 
 
 def load_policy(root_dir: str | os.PathLike, snapshot: int | None = None, greedy: bool = True) -> Policy:
     """A run's tf-agents policy, at the snapshot of that many frames or at the latest."""
+    check_has_policy(RunDir(root_dir))
     with open_run(root_dir) as run:
-        run.require_policy()
         run.load(snapshot)
         return Policy(run.model.policy.acting, greedy)
 
@@ -102,3 +117,10 @@ def load_encoder(root_dir: str | os.PathLike, snapshot: int | None = None) -> ne
         run.require_encoder()
         run.load(snapshot)
         return run.model.learner.forward_encoder
+
+
+def load_environment(root_dir: str | os.PathLike, **settings: Any) -> PixelEnvironment:
+    """A run's tf-agents environment. Keywords change its settings, as in `distractor="colors"`."""
+    check_has_policy(RunDir(root_dir))
+    with open_run(root_dir, registry.from_keywords("load_environment()", settings)) as run, as_bad_input():
+        return build.environment(run.settings)

@@ -11,6 +11,7 @@ from pisac import launch, naming
 from pisac.config import sources, syntax, tasks, values
 from pisac.config.settings import FIELDS, changes_learning
 from pisac.errors import InputError
+from pisac.storage.run_dir import RunDir, find_runs
 
 RUNS = Path("runs")
 
@@ -46,11 +47,13 @@ def train(arguments: Namespace) -> None:
 def pretrain(arguments: Namespace) -> None:
     """Train the representation alone, from stored episodes."""
     config = sources.from_command(None, arguments.config, arguments.set, arguments.seed)
+    launch.announce_tensorflow()
     from pisac.storage import results
     from pisac.training import pretraining, run
 
     name = f"pretrain-{arguments.episodes.resolve().name}"
     root_dir = arguments.root_dir or _default_folder(name, arguments, pretraining.Pretraining.length_settings)
+    print("Reading the episodes ...", flush=True)
     episodes = pretraining.survey(arguments.episodes)
     run.train(root_dir, pretraining.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
     log = results.load_results(root_dir).train
@@ -69,38 +72,84 @@ def sweep(arguments: Namespace) -> int:
 
 def report(arguments: Namespace) -> None:
     """Make curves, tables and statistics from folders of runs."""
+    print("Reading the runs and drawing the figures ...", flush=True)
     from pisac.report import page
 
-    print(f"Report: {page.write(arguments.folders, arguments.out, arguments.baselines)}")
-
-
-def evaluate(arguments: Namespace) -> None:
-    """Evaluate a run's policy."""
     a = arguments
-    if a.watch and (a.snapshot is not None or a.video):
-        raise InputError("--watch evaluates every snapshot and films none. Leave out --snapshot and --video.")
+    print(f"Report: {page.write(a.folders, a.out, a.baselines, a.metric, a.at, a.rename)}")
+
+
+def _runs_in(folders: Sequence[Path]) -> list[Path]:
+    """Each folder that is a run, and the runs under the others."""
+    found = [run for folder in folders for run in ([folder] if RunDir(folder).record.exists() else find_runs([folder]))]
+    if not found:
+        raise InputError(f"{folders[0]} is not a run folder: it has no run.json, and no run lies under it.")
+    return list({run.resolve(): run for run in found}.values())
+
+
+def _start_tensorflow(run: Path) -> None:
+    """The numbers are a run's own only with its threads."""
+    threads = RunDir(run).read_record()["threads"]
+    launch.announce_tensorflow()
+    from pisac.training import runtime
+
+    runtime.start(threads)
+
+
+def evaluate(arguments: Namespace) -> int:
+    """Evaluate runs or sweeps, as they were trained or under other conditions. Results are kept for `report`."""
+    from pisac.analysis import conditions
+
+    a = arguments
+    if a.watch and (a.snapshot is not None or a.video or a.out):
+        raise InputError("--watch evaluates every snapshot into the run. Leave out --snapshot, --video and --out.")
     if a.video and a.video.suffix.lower() != ".gif":
         raise InputError(f"--video writes a GIF. Name it {a.video.stem}.gif.")
     values.check("--episodes", a.episodes or 1, values.Size)
-    from pisac.analysis import evaluation
+    chosen = [conditions.Condition(kind, tuple(a.config), tuple(a.set)) for kind in a.distractor or [None]]
+    for condition in chosen:
+        condition.config()
+    request, runs = conditions.Request(chosen, a.snapshot, a.episodes, a.seed, a.out), _runs_in(a.runs)
+    if (a.watch or a.video) and len(runs) * len(chosen) > 1:
+        raise InputError("--watch and --video take one run and one condition.")
+    if len(runs) > 1:
+        return conditions.evaluate_runs(
+            [run for run in runs if RunDir(run).read_record()["kind"] == "train"], request, a.jobs
+        )
+    folder = RunDir(runs[0])
+    conditions.check_has_policy(folder)
+    for condition in chosen:
+        if not (a.watch or a.video) and (done := request.done(folder, condition)):
+            print(conditions.describe(done.frames, done.values["return"], done.condition))
+            continue
+        _start_tensorflow(folder.root)
+        from pisac.analysis import evaluation
 
-    if a.watch:
-        evaluation.watch(a.run, a.episodes, a.seed, a.distractor)
-    else:
-        evaluation.once(a.run, a.snapshot, a.episodes, a.seed, a.distractor, a.video)
+        if a.watch:
+            evaluation.watch(folder, request, condition)
+        else:
+            evaluation.once(folder, request, condition, a.video)
+    return 0
 
 
 def inspect(arguments: Namespace) -> None:
-    """Write a page that shows what a run's encoder has learned."""
+    """Write a page that shows what a run's encoder has learned, or several runs' side by side."""
+    from pisac.analysis import conditions
+
+    runs, condition = _runs_in(arguments.runs), conditions.Condition(arguments.distractor)
+    condition.config()
+    _start_tensorflow(runs[0])
     from pisac.analysis import inspection
 
-    print(f"Page: {inspection.write(arguments.run, arguments.out, arguments.snapshot)}")
+    print(f"Page: {inspection.write(runs, arguments.out, arguments.snapshot, condition)}")
 
 
 def export(arguments: Namespace) -> None:
     """Write the policy and the encoder as SavedModels."""
+    _start_tensorflow(arguments.run)
     from pisac.analysis import export as exporting
 
+    print("Tracing and saving the models ...", flush=True)
     print(f"Exported. {exporting.write(arguments.run, arguments.out, arguments.snapshot)} says how to make the inputs.")
 
 
@@ -114,6 +163,7 @@ def doctor(arguments: Namespace) -> int:
 def bench(arguments: Namespace) -> None:
     """Measure how fast a config trains on this machine."""
     config = sources.from_command(arguments.task, arguments.config, arguments.set)
+    launch.announce_tensorflow()
     import pisac.cli.bench as benchmark
 
     benchmark.run(config)

@@ -14,6 +14,8 @@ from pisac.cli import commands
 from pisac.config.settings import DistractorKind
 from pisac.errors import InputError, exit_status, suggest
 
+_DISTRACTOR = f"none, or any of {', '.join(get_args(DistractorKind))} joined by + (default: the run's own)"
+
 
 class Parser(argparse.ArgumentParser):
     """Takes flags with `_` or `-`, and refuses in one line."""
@@ -56,8 +58,11 @@ def _settings_flags(parser: Parser) -> None:
     parser.flag("set", action="append", default=[], metavar="NAME=VALUE", help="one setting; see `pisac list settings`")
 
 
-def _snapshot_flags(parser: Parser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+def _snapshot_flags(parser: Parser, several: bool) -> None:
+    if several:
+        parser.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="runs, or folders with runs inside")
+    else:
+        parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
     parser.flag("snapshot", type=_whole(0), metavar="FRAMES", help="which snapshot (default: the latest)")
 
 
@@ -87,7 +92,9 @@ def make_parser() -> Parser:
     _settings_flags(sweep)
     sweep.flag("frames", type=_whole(1), metavar="N", help="each run's budget")
     sweep.flag("variant", action="append", default=[], metavar="NAME|FILE", help="one arm; `pisac` is the plain one")
-    sweep.flag("grid", action="append", default=[], metavar="'NAME=[A, B]'", help="values of one setting; repeatable")
+    sweep.flag(
+        "grid", action="append", default=[], metavar="'NAME=[A, B]'", help="VARIANT:NAME=… is for one arm; repeatable"
+    )
     sweep.flag("seeds", type=_whole(1), metavar="N", help="how many seeds (default: 1)")
     sweep.flag("first_seed", type=_whole(0), metavar="N", help="default: 0")
     where = sweep.add_mutually_exclusive_group()
@@ -101,19 +108,30 @@ def make_parser() -> Parser:
         "folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders with runs anywhere inside"
     )
     report.flag("out", type=Path, required=True, metavar="DIR")
-    report.flag("baselines", type=Path, metavar="CSV", help="other people's curves: method,task,seed,frames,return")
+    report.flag(
+        "baselines", type=Path, action="append", default=[], metavar="FILE", help="other people's curves; repeatable"
+    )
+    report.flag(
+        "metric", action="append", default=[], metavar="TAG", help="a column of train.csv, or Probes; repeatable"
+    )
+    report.flag("at", type=_whole(1), action="append", default=[], metavar="FRAMES", help="default: 100k and 500k")
+    report.flag("rename", action="append", default=[], metavar="OLD=NEW", help="a method's label; repeatable")
 
     evaluate = command("eval", commands.evaluate)
-    _snapshot_flags(evaluate)
+    _snapshot_flags(evaluate, several=True)
+    evaluate.flag("distractor", action="append", default=[], metavar="KIND", help=f"{_DISTRACTOR}; repeatable")
+    _settings_flags(evaluate)
     evaluate.flag("episodes", type=_whole(1), metavar="N", help="default: the run's own")
     evaluate.flag("seed", type=_whole(0), metavar="N", help="default: the run's own")
+    evaluate.flag("jobs", type=_whole(1), metavar="N", help="runs at a time (default: what the machine fits)")
+    evaluate.flag("out", type=Path, metavar="DIR", help="keep the results here, and not beside each run")
     evaluate.flag("video", type=Path, metavar="FILE", help="write the first episode as a large GIF")
-    evaluate.flag("distractor", type=str.lower, choices=get_args(DistractorKind), help="change the task's looks")
     evaluate.flag("watch", action="store_true", help="evaluate each new snapshot into a CSV, until the run ends")
 
-    for name, handler in (("inspect", commands.inspect), ("export", commands.export)):
-        reader = command(name, handler)
-        _snapshot_flags(reader)
+    inspect, export = command("inspect", commands.inspect), command("export", commands.export)
+    inspect.flag("distractor", metavar="KIND", help=_DISTRACTOR)
+    for reader in (inspect, export):
+        _snapshot_flags(reader, several=reader is inspect)
         reader.flag("out", type=Path, required=True, metavar="DIR")
 
     pretrain = command("pretrain", commands.pretrain)

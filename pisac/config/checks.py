@@ -80,6 +80,8 @@ def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
         idle["image_aug_type"] = "augmentations replaces it"
     elif not s.image_aug_type:
         idle["shift_pad"] = "image_aug_type is None"
+    if not s.distractor:
+        idle["distractor_strength"] = "there is no distractor"
     if s.inputs == "state":
         idle |= dict.fromkeys(_OF_IMAGES, "inputs='state' has no images")
     if s.domain_name == "gym":

@@ -58,15 +58,16 @@ def _without_missing_parts(config: Config) -> "ActiveConfig":
             _import(statement)
         except InputError as problem:
             problems.append(problem)
-    known = [b for b in config.bindings if gin_state._REGISTRY.matching_selectors(b.target.rpartition("/")[2])]
+    known = gin_state._REGISTRY.matching_selectors
+    kept = tuple(b for b in config.bindings if not b.shipped or known(b.target.rpartition("/")[2]))
     try:
-        return ActiveConfig(Config(tuple(known)))
+        return ActiveConfig(Config(kept))
     except InputError as error:
         raise [*problems, error][0] from None
 
 
-def from_caller(keywords: dict[str, Any]) -> Config:
-    """What the calling program has bound in gin, then its keywords."""
+def from_caller() -> Config:
+    """What the calling program has bound in gin."""
     bindings = []
     for (scope, selector), arguments in gin_state._CONFIG.items():
         if selector == "gin.macro":
@@ -74,9 +75,12 @@ def from_caller(keywords: dict[str, Any]) -> Config:
         else:
             target = f"{scope}/{selector}".lstrip("/")
             bindings += [Binding(target, name, value, "gin") for name, value in arguments.items()]
-    bindings += sources.plain("train_eval()", **keywords).bindings
     imports = tuple(syntax.Import(statement.module, "gin") for statement in gin_state._IMPORTS)
     return Config(tuple(dataclasses.replace(b, value=_as_data(b)) for b in bindings), imports)
+
+
+def from_keywords(origin: str, keywords: dict[str, Any]) -> Config:
+    return Config(tuple(dataclasses.replace(b, value=_as_data(b)) for b in sources.plain(origin, **keywords).bindings))
 
 
 def _as_data(binding: Binding) -> Any:
@@ -161,7 +165,12 @@ class ActiveConfig:
         for statement in config.imports:
             _import(statement)
         config.check_plain_settings()
-        self.bindings = {b.key: b for b in (self._resolve(b) for b in config.bindings if b.argument)}
+        weights = [b for b in config.bindings if _is_objectives_weight(b)]
+        self.bindings = {
+            b.key: b for b in (self._resolve(b) for b in config.bindings if b.argument and b not in weights)
+        }
+        for weight in weights:
+            self._set_weight(weight)
         plain = {name: field.default for name, field in FIELDS.items()}
         for binding in self.bindings.values():
             if binding.target == TARGET:
@@ -199,6 +208,20 @@ class ActiveConfig:
         if ours:
             value = values.check(f"{binding.origin}: {binding.key}", value, parameters[binding.argument].annotation)
         return dataclasses.replace(binding, target=_target_name(scope, configurable.selector), value=value)
+
+    def _set_weight(self, binding: Binding) -> None:
+        """`NAME.weight = 0.5` stands for `(@NAME, 0.5)` in `objectives`."""
+        scope, configurable = _lookup(binding.target, binding.origin)
+        reference, key = Reference(scope + configurable.selector), f"{TARGET}.objectives"
+        listed = self.bindings[key].value if key in self.bindings else ()
+        entries = {index: entry if isinstance(entry, tuple) else (entry, 1.0) for index, entry in enumerate(listed)}
+        places = [index for index, (ctor, _) in entries.items() if ctor == reference]
+        if not places and not (reference.name == "pisac.ceb_task.CEB" and self._config.get("learn_ceb")):
+            raise InputError(f"{binding.origin}: {binding.key} needs @{binding.target} among this run's objectives.")
+        weight = values.check(f"{binding.origin}: {binding.key}", self._config.expand(binding.value), values.Weight)
+        entries |= dict.fromkeys(places or [-1], (reference, weight))
+        value = tuple(entry[0] if entry[1] == 1 else entry for _, entry in sorted(entries.items()))
+        self.bindings[key] = Binding(TARGET, "objectives", value, binding.origin)
 
     def _read_by_parts(self) -> dict[str, Any]:
         """The arguments, bound or default, that gin has supplied so far."""
@@ -271,14 +294,27 @@ class ActiveConfig:
                 hashes |= users_code.definition(part.selector, part.wrapped)
         return hashes, folders
 
-    def differences(self, stored: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    def observers(self) -> list[str]:
+        """The hooks that say that they change nothing."""
+        return [part.selector for part in self._parts_in_force() if getattr(part.wrapped, "only_observes", False)]
+
+    def differences(self, stored: dict[str, Any], earlier_observers: list[str]) -> dict[str, tuple[Any, Any]]:
         """(stored, now) for each setting that differs from a stored run's and changes what is learned."""
-        now = self.in_force()
+        observers = [*earlier_observers, *self.observers()]
+        now, stored = sources.without_hooks(self.in_force(), observers), sources.without_hooks(stored, observers)
         pairs = {
             key: (stored[key] if key in stored else _default(key), now[key] if key in now else _default(key))
             for key in filter(changes_learning, now | stored)
         }
         return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _is_objectives_weight(binding: Binding) -> bool:
+    """Unless the part has a `weight` of its own."""
+    if binding.argument != "weight":
+        return False
+    configurable = _lookup(binding.target, binding.origin)[1]
+    return hasattr(configurable.wrapped, "after_update") and "weight" not in parameters_of(configurable)
 
 
 def _default(key: str) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import gin
 
@@ -10,6 +10,7 @@ from pisac.config.schedules import parse_schedule
 from pisac.config.syntax import Reference
 from pisac.config.tasks import join_task
 from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
+from pisac.errors import InputError, suggest
 
 TARGET = "train_pisac.train_eval"
 DEFAULT_FRAMES = 500_000
@@ -18,6 +19,19 @@ Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**6
 Schedule = Annotated[str, Rule("such as 'lerp@0:1:1000'", parse_schedule)]
 Initializer = str | Function
 DistractorKind = Literal["colors", "camera", "noise", "background"]
+
+
+def distractor_parts(setting: Any) -> list[Any]:
+    """The kinds and classes in the setting `distractor`. Kinds that are joined by + come in one fixed order."""
+    if not isinstance(setting, str):
+        return list(setting) if isinstance(setting, tuple) else [setting] if setting else []
+    named, kinds = {name.strip().lower() for name in setting.split("+")}, get_args(DistractorKind)
+    for unknown in named - {*kinds, "none"}:
+        raise InputError(f"there is no distractor '{unknown}'. {suggest(unknown, kinds)}")
+    return [kind for kind in kinds if kind in named]
+
+
+Distractors = Annotated[str, Rule("such as 'colors+camera'", lambda value: distractor_parts(value) is not None)]
 _ENCODER = Reference("pisac.encoders.FRNConv")
 _HEAD = Reference("pisac.encoders.MVNormalDiagParamHead")
 
@@ -45,7 +59,9 @@ class Settings:
     action_repeat: Size = _setting(TASK, 4, "Frames in an agent step.")
     render_quality: Literal["full", "plain"] = _setting(
         TASK, "full", "'plain' turns off shadows, reflections and multisampling.")
-    distractor: DistractorKind | None = _setting(TASK, None, "Changes the looks of the task, and not its physics.")
+    distractor: DistractorKind | Distractors | Function | tuple[DistractorKind | Function, ...] | None = _setting(
+        TASK, None, "Changes the task's looks, and not its physics: a kind, several joined by +, a class, or a list.")
+    distractor_strength: Weight = _setting(TASK, 1.0, "Multiplies the size of its changes.")
 
     initial_collect_steps: Count = _setting(DATA, 1000, "Uniformly random agent steps before the first update.")
     initial_collect_frames: Count | None = _setting(DATA, None, "The same in frames, and wins over it.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -51,6 +52,11 @@ class Config:
             return self.expand(definitions[-1].value, (*inside, leaf.name))
 
         return syntax.map_leaves(lambda leaf: fill(leaf) if isinstance(leaf, Macro) else leaf, value)
+
+    def digest(self) -> str:
+        """Equal for two configs that say the same things in the same order."""
+        lines = [*(statement.module for statement in self.imports), *(f"{b.key}={b.value!r}" for b in self.bindings)]
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
     def check_plain_settings(self) -> None:
         """Refuses what can be refused before TensorFlow loads: bad names and values for `train_eval`."""
@@ -178,10 +184,10 @@ def from_command(
     if frames is not None:
         config += plain("--frames", num_frames=frames)
     config.check_plain_settings()
-    return config if task is None else _for_task(task, config)
+    return config if task is None else for_task(task, config)
 
 
-def _for_task(task: str, config: Config) -> Config:
+def for_task(task: str, config: Config) -> Config:
     domain, name = tasks.split_task(task)
     own_loader = any(
         binding.argument == "env_load_fn" and isinstance(binding.value, Reference | Macro)
@@ -226,6 +232,16 @@ def read_stored(path: Path) -> dict[str, Any]:
 def part_defaults() -> dict[str, Any]:
     """The default of every setting of pisac's own parts, by key. It is a file, since the parts need TensorFlow."""
     return {key: value for key, value in read_stored(PART_DEFAULTS).items() if not key.startswith(TARGET)}
+
+
+def without_hooks(settings: dict[str, Any], hooks: list[str]) -> dict[str, Any]:
+    """A run's settings as they would be without these hooks."""
+
+    def stays(name: str) -> bool:
+        return name.rpartition("/")[2] not in hooks
+
+    kept = {key: value for key, value in settings.items() if stays(key.rpartition(".")[0])}
+    return kept | {f"{TARGET}.hooks": tuple(hook for hook in settings[f"{TARGET}.hooks"] if stays(hook.name))}
 
 
 def short_key(key: str) -> str:

@@ -211,3 +211,8 @@ def format_value(value: Any) -> str:
         return Verbatim(leaf) if isinstance(leaf, Reference | Macro) else leaf
 
     return repr(map_leaves(spell, value))
+
+
+def as_plain(value: Any) -> Any:
+    """A number, string or None as it is, and anything else as gin text."""
+    return value if value is None or isinstance(value, int | float | str) else format_value(value)

@@ -28,12 +28,19 @@ _SUITE = {
 SUITE_TASKS = [f"{domain}-{task}" for domain, tasks in _SUITE.items() for task in tasks.split()]
 
 
+def respell(task: str) -> str:
+    """A suite task as pisac spells it, from `cartpole_swingup`, `cup_catch` or `dmc_cup_catch`. Others stay."""
+    words = re.sub(r"^(dmc|dm_control)_", "", re.sub(r"[-\s/]+", "_", task.strip().lower()))
+    words = re.sub("^pointmass_", "point_mass_", re.sub("^cup_", "ball_in_cup_", words))
+    return next((known for known in SUITE_TASKS if known.lower().replace("-", "_") == words), task)
+
+
 def split_task(task: str) -> tuple[str, str]:
     """(domain_name, task_name) of `domain-task` or `gym:ID`."""
     task = task.strip()
     if task.lower().startswith("gym:"):
         return "gym", task[4:]
-    domain, _, name = next((known for known in SUITE_TASKS if known.lower() == task.lower()), task).partition("-")
+    domain, _, name = respell(task).partition("-")
     if not domain or not name:
         raise unknown_task(task)
     return domain, name

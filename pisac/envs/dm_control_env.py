@@ -1,5 +1,6 @@
 """Control Suite tasks, and users' own dm_control tasks, from pixels."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import gin
@@ -9,12 +10,13 @@ from PIL import Image
 from pisac.config import tasks
 from pisac.config.values import Count, Function, Rule, Whole
 from pisac.core import seeds
-from pisac.envs import renderer
+from pisac.envs import distractors, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment, SimulatorFault
 from pisac.errors import InputError
 
 _SUITE_EPISODE_FRAMES = 1000
+_PLAIN = {"shadow": False, "reflection": False}
 _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10.
 
 
@@ -69,21 +71,29 @@ class ControlSimulator:
     def state(self) -> dict[str, np.ndarray]:
         return {name: np.ravel(value).astype(np.float64) for name, value in self._observation.items()}
 
-    def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
-        import mujoco
-
+    def render(self, height: int, width: int, distractors: Sequence[Distractor]) -> np.ndarray:
         factor = self._supersample if (height, width) == self._size else 1
-        self._distractor = distractor
+        self._distractors = distractors
         camera = self._camera(height * factor, width * factor)
-        image = camera.render(render_flag_overrides={"shadow": False, "reflection": False} if self._plain else None)
-        image = image.copy()  # The camera reuses its buffer.
-        if distractor.kind == "background":
-            ids, kinds = np.moveaxis(camera.render(segmentation=True), -1, 0)
-            planes = np.flatnonzero(self._physics.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
-            behind = (ids < 0) | ((kinds == mujoco.mjtObj.mjOBJ_GEOM) & np.isin(ids, planes))
-            image[behind] = distractor.backdrop(*behind.shape)[behind]
+        image = camera.render(render_flag_overrides=_PLAIN if self._plain else None).copy()  # It reuses its buffer.
+        for distractor in distractors:
+            if (backdrop := distractor.backdrop(*image.shape[:2])) is not None:
+                cover = Image.fromarray(self._sky_and_floor(camera) * np.uint8(255 * min(distractor.strength, 1)))
+                image = np.array(Image.composite(Image.fromarray(backdrop), Image.fromarray(image), cover))
         renderer.release()
         return image if factor == 1 else np.asarray(Image.fromarray(image).reduce(factor))
+
+    def _sky_and_floor(self, camera: Any) -> np.ndarray:
+        """bool [H, W]. Each object is drawn in a colour that is its number plus 1, and the sky in black."""
+        import mujoco
+
+        colours = camera.render(render_flag_overrides=_PLAIN | {"segment": True, "idcolor": True})
+        numbers = colours[..., 0] + (colours[..., 1].astype(np.uint16) << 8)
+        behind = numbers == 0
+        for geom in camera.scene.geoms:
+            if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:
+                behind |= numbers == geom.segid + 1
+        return behind
 
     def _camera(self, height: int, width: int) -> Any:
         """Making a camera costs more than drawing a plain image with it, so each is kept."""
@@ -97,7 +107,8 @@ class ControlSimulator:
         return self._cameras[height, width]
 
     def _edit_scene(self, physics: Any, scene: Any) -> None:
-        self._distractor.edit_scene(scene, physics.model.stat.extent)
+        for distractor in self._distractors:
+            distractor.edit_scene(scene, physics.model.stat.extent)
 
     def close(self) -> None:
         self._cameras.clear()
@@ -112,7 +123,7 @@ def camera_of(domain_name: str) -> int:
 _FROM_TRAIN_EVAL = "domain_name task_name frame_shape frame_stack action_repeat render_quality distractor seed inputs"
 
 
-@gin.configurable(module="pisac.dm_control_env", denylist=_FROM_TRAIN_EVAL.split())
+@gin.configurable(module="pisac.dm_control_env", denylist=[*_FROM_TRAIN_EVAL.split(), "distractor_strength"])
 def load(
     domain_name: str,
     task_name: str,
@@ -120,7 +131,7 @@ def load(
     frame_stack: int = 3,
     action_repeat: int = 4,
     render_quality: str = "full",
-    distractor: str | None = None,
+    distractor: Any = None,
     seed: int = 0,
     grayscale: bool = False,
     episode_length: Count = _SUITE_EPISODE_FRAMES,
@@ -132,6 +143,7 @@ def load(
     camera_id: Whole | str | None = None,
     state_keys: tuple[str, ...] | None = None,
     inputs: str = "pixels",
+    distractor_strength: float = 1.0,
 ) -> PixelEnvironment:
     """A dm_control task as a tf-agents environment. Actuators without limits get bounds of ±1.
 
@@ -175,6 +187,7 @@ def load(
         raise InputError(f"camera_id={camera_id!r} is none of this task's cameras: {dict(enumerate(cameras))}.")
     camera = camera_of(domain_name) if camera_id is None else camera_id
     simulator = ControlSimulator(environment, camera, render_quality == "plain", supersample, frame_shape[:2])
+    looks = distractors.make(distractor, distractor_strength)
     return PixelEnvironment(
-        simulator, frame_shape, frame_stack, action_repeat, episode_length, distractor, seed, inputs, state_keys
+        simulator, frame_shape, frame_stack, action_repeat, episode_length, looks, seed, inputs, state_keys
     )

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from pisac.config.values import Count
-from pisac.envs import renderer
+from pisac.envs import distractors, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, describe, suggest, users_line
@@ -64,7 +64,7 @@ class GymSimulator:
 
         return {"observation": gymnasium.spaces.flatten(self._environment.observation_space, self._observation)}
 
-    def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
+    def render(self, height: int, width: int, distractors: Sequence[Distractor]) -> np.ndarray:
         image = None
         with contextlib.suppress(NotImplementedError), self._own_context():
             image = self._environment.render() if self._environment.render_mode else None
@@ -110,11 +110,12 @@ def load(
     frame_shape: tuple[int, int, int] = (84, 84, 3),
     frame_stack: int = 3,
     action_repeat: int = 4,
-    distractor: str | None = None,
+    distractor: Any = None,
     seed: int = 0,
     episode_length: Count = 1000,
     environment_kwargs: dict | None = None,
     inputs: str = "pixels",
+    distractor_strength: float = 1.0,
 ) -> PixelEnvironment:
     """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
 
@@ -133,8 +134,9 @@ def load(
     name = f"gym:{environment_id}"
     if frame_shape[2] not in (1, 3):
         raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
-    if distractor not in (None, "noise"):
-        raise InputError(f"The distractor '{distractor}' needs a dm_control scene. {name} can take 'noise'.")
+    looks = distractors.make(distractor, distractor_strength)
+    if unfit := distractors.need_a_scene(looks):
+        raise InputError(f"The distractor '{unfit[0]}' needs a dm_control scene. {name} can take 'noise'.")
     renderer.limit_threads(plain=False)
     with contextlib.suppress(InputError):  # Most tasks need no OpenGL, but MuJoCo must learn of it before it loads.
         renderer.choose()
@@ -156,6 +158,6 @@ def load(
     if inputs != "state":
         if hasattr(environment.unwrapped, "mujoco_renderer"):
             renderer.choose()
-        simulator.render(*frame_shape[:2], Distractor(None, seed))
+        simulator.render(*frame_shape[:2], ())
     frames = min(episode_length, environment.spec.max_episode_steps or episode_length)
-    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, distractor, seed, inputs)
+    return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, looks, seed, inputs)

@@ -36,7 +36,7 @@ class Simulator(Protocol):
     def step(self, action: np.ndarray) -> tuple[float, float, bool]:
         """(reward, discount, whether the episode is over)."""
 
-    def render(self, height: int, width: int, distractor: Distractor) -> np.ndarray:
+    def render(self, height: int, width: int, distractors: Sequence[Distractor]) -> np.ndarray:
         """uint8 [height, width, 3]."""
 
     def state(self) -> dict[str, np.ndarray]:
@@ -64,7 +64,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         frame_stack: int,
         action_repeat: int,
         episode_length: int,
-        distractor: str | None = None,
+        distractors: Sequence[Distractor] = (),
         seed: int = 0,
         inputs: str = "pixels",
         state_keys: Sequence[str] | None = None,
@@ -75,7 +75,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         self.episode_steps = -(-episode_length // action_repeat)
         self._action_repeat = action_repeat
         self._episode_length = episode_length
-        self._distractor = Distractor(distractor, seed)
+        self._distractors = distractors
         self._images: collections.deque[np.ndarray] = collections.deque(maxlen=frame_stack)
         self._frames = self._faults_in_a_row = self._blank_images = 0
         self.faults = 0
@@ -124,8 +124,20 @@ class PixelEnvironment(py_environment.PyEnvironment):
 
     def render(self, mode: str = "rgb_array", size: tuple[int, int] | None = None) -> np.ndarray:
         """The scene in colour, at the frame's size or at any up to VIDEO_SIZE."""
-        self._distractor.frame = self._frames
-        return self._distractor.add_noise(self.simulator.render(*(size or self.frame_shape[:2]), self._distractor))
+        for distractor in self._distractors:
+            distractor.frame = self._frames
+        image = self.simulator.render(*(size or self.frame_shape[:2]), self._distractors)
+        self._blank_images = (
+            self._blank_images + 1 if (image[0] == image[0, 0]).all() and (image == image[0]).all() else 0
+        )
+        if self._blank_images == _MOST_BLANK_IMAGES:
+            warn("The environment draws blank images, which teach nothing. Check its camera and its render().")
+        for distractor in self._distractors:
+            edited = distractor.edit_image(image)
+            if (np.shape(edited), getattr(edited, "dtype", None)) != (image.shape, np.uint8):
+                raise InputError(f"{type(distractor).__name__}.edit_image must give uint8 of the shape that it gets.")
+            image = edited
+        return image
 
     def fast_forward(self, actions: np.ndarray) -> list[ts.TimeStep]:
         """Plays `actions` until the episode ends, drawing only the images that stay in the stack."""
@@ -150,7 +162,8 @@ class PixelEnvironment(py_environment.PyEnvironment):
             except SimulatorFault as fault:
                 self._count(fault)
         self._frames = 0
-        self._distractor = Distractor(self._distractor.kind, seed)
+        for distractor in self._distractors:
+            distractor.seed = seed
         self._images.extend([self._draw()] * (self._images.maxlen or 1))
         self.state = self._read_state()
         return self._time_step(ts.StepType.FIRST, 0.0, 1.0)
@@ -186,14 +199,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
     def _draw(self) -> np.ndarray:
         if self._inputs == "state":
             return np.zeros((0, 0, self.frame_shape[2]), np.uint8)
-        self._distractor.frame = self._frames
-        image = self.simulator.render(*self.frame_shape[:2], self._distractor)
-        self._blank_images = self._blank_images + 1 if (image == image[0, 0]).all() else 0
-        if self._blank_images == _MOST_BLANK_IMAGES:
-            warn(
-                "The environment draws blank images, from which nothing can be learned. Check its camera and render()."
-            )
-        image = self._distractor.add_noise(image)
+        image = self.render()
         # Pillow's weights are .299, .587 and .114.
         return np.asarray(Image.fromarray(image).convert("L"))[..., None] if self.frame_shape[2] == 1 else image
 

@@ -24,6 +24,7 @@ class Curve:
     method: str = ""
     folder: Path = Path()
     modules: dict[str, str] = dataclasses.field(default_factory=dict)  # Hashes of the code that ran.
+    trained_clean: bool = False  # With no distractor.
     has_gaps: bool = False  # It lacks evaluations that its settings call for.
 
     def position_at(self, frames: int) -> int | None:

@@ -41,7 +41,7 @@ def _draw(axes: Any, x: np.ndarray, estimate: Estimate, line: dict[str, Any]) ->
     axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.11 * line["linewidth"], linewidth=0)
 
 
-def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str) -> Figure:
+def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measure: str = "return") -> Figure:
     bands = {key: band for key, band in bands.items() if len(band.x)}
     legend = {}
     for method in dict.fromkeys(method for method, _ in bands):
@@ -62,9 +62,27 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str) -> Fig
                 color=styles[method]["color"],
             )
     for axes in panels.values():
-        axes.set(xlabel=unit, ylabel="return", xlim=(0, None))
+        axes.set(xlabel=unit, ylabel=measure, xlim=(0, None))
         if unit == "frames":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure
+
+
+def by_category(estimates: dict[str, dict[tuple[str, str], Estimate]], styles: Styles, measure: str) -> Figure:
+    """For each task, the methods' means and intervals side by side, by (method, category)."""
+    methods = [method for method in styles if any(key[0] == method for found in estimates.values() for key in found)]
+    marks = {method: styles[method] | {"linestyle": "", "markersize": 5} for method in methods}
+    figure, panels = _panels(list(estimates), marks)
+    for task, found in estimates.items():
+        categories, axes = list(dict.fromkeys(category for _, category in found)), panels[task]
+        for (method, category), estimate in found.items():
+            x = categories.index(category) + 0.6 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
+            axes.plot([x, x], [estimate.low, estimate.high], color=marks[method]["color"], alpha=0.5, linewidth=2)
+            axes.plot(x, estimate.value, **marks[method])
+        axes.set_xticks(
+            range(len(categories)), map(_short, categories), rotation=25, ha="right", rotation_mode="anchor"
+        )
+        axes.set(ylabel=measure, xlim=(-0.5, len(categories) - 0.5))
     return figure
 
 

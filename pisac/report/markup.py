@@ -3,7 +3,8 @@
 import base64
 import html
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _STYLE = """
@@ -13,8 +14,12 @@ img { max-width: 100% } p { max-width: 75ch } .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; border-bottom: 1px solid #e3e3e3; text-align: right; white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
-.gallery { display: flex; flex-wrap: wrap; gap: 1em } figure { margin: 0 } figure img { max-height: 260px }
+.gallery { display: flex; flex-wrap: wrap; gap: 1em } figure { margin: 0; display: table }
+figcaption { display: table-caption; caption-side: bottom; font-size: 13px; color: #444 }
+.runs { display: flex; gap: 1.5em; overflow-x: auto } .runs .run { flex: 0 0 520px; min-width: 0 }
+.run h3 { overflow-wrap: anywhere } body:has(.runs) { max-width: none }
 """
+_GREEK = "alpha beta gamma delta epsilon eta theta lambda mu pi rho sigma tau phi omega"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -28,8 +33,16 @@ _LATEX = {
     "*": "{*}",
     "†": r"$^\dagger$",
     "–": "--",
+    "−": "$-$",
+    "²": "$^2$",
+    "×": r"$\times$",
     "\n": " ",
+    **{
+        unicodedata.lookup(f"greek small letter {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
+        for name in _GREEK.split()
+    },
 }
+_LATIN = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
 
 
 class TextTable(NamedTuple):
@@ -37,36 +50,49 @@ class TextTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
+    best: frozenset[tuple[int, int]] = frozenset()  # (row, column)
+
+    def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The header and the rows, escaped. The best cells are put into `bold`, in the place of its %s."""
+        return [
+            [bold % escape(cell) if (row, column) in self.best else escape(cell) for column, cell in enumerate(cells)]
+            for row, cells in enumerate([self.header, *self.rows], -1)
+        ]
 
     def html(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(element(tag, cell) for cell in cells) + "</tr>"
-
-        body = line("th", self.header) + "".join(line("td", row) for row in self.rows)
+        body = ""
+        for number, cells in enumerate(self._lines(html.escape, "<b>%s</b>")):
+            tag = "td" if number else "th"
+            body += f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in cells)}</tr>"
         return f'{element("h3", self.title)}<div class="scroll"><table>{body}</table></div>{element("p", self.note)}'
 
     def markdown(self) -> str:
-        def line(cells: Sequence[str]) -> str:
-            return f"| {' | '.join(map(markdown, cells))} |"
-
-        lines = [line(self.header), "|---" * len(self.header) + "|", *map(line, self.rows)]
+        header, *rows = (f"| {' | '.join(cells)} |" for cells in self._lines(markdown, "**%s**"))
+        lines = [header, "|---" * len(self.header) + "|", *rows]
         return "\n".join([f"## {markdown(self.title)}", "", *lines, "", markdown(self.note), ""])
 
     def latex(self) -> str:
-        def escape(text: str) -> str:
-            return "".join(_LATEX.get(character, character) for character in text)
-
-        header, *rows = (" & ".join(map(escape, cells)) + r" \\" for cells in (self.header, *self.rows))
-        caption = escape(f"{self.title}. {self.note}")
+        header, *rows = (" & ".join(cells) + r" \\" for cells in self._lines(latex, r"\textbf{%s}"))
         opening = [
             r"\begin{table}",
             r"\centering",
-            f"\\caption{{{caption}}}",
+            f"\\caption{{{latex(f'{self.title}. {self.note}')}}}",
             f"\\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
         ]
         return "\n".join(
             [*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""]
         )
+
+
+def latex(text: str) -> str:
+    """It needs no package. A character that plain LaTeX lacks is given by its code."""
+
+    def spell(character: str) -> str:
+        if character in _LATEX or (character.isprintable() and character.isascii()) or character in _LATIN:
+            return _LATEX.get(character, character)
+        return f"{{[}}U+{ord(character):04X}{{]}}"
+
+    return "".join(map(spell, text))
 
 
 def markdown(text: str) -> str:
@@ -75,7 +101,7 @@ def markdown(text: str) -> str:
 
 
 def element(tag: str, text: str) -> str:
-    return f"<{tag}>{html.escape(text)}</{tag}>" if text or tag in ("td", "th") else ""
+    return f"<{tag}>{html.escape(text)}</{tag}>" if text else ""
 
 
 def image(data: bytes, description: str, kind: str = "png") -> str:

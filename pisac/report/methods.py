@@ -1,10 +1,12 @@
 """Names groups of runs as methods, and says what sets them apart."""
 
 import collections
+import re
 from collections.abc import Sequence
 
 from pisac.config import sources
 from pisac.config.settings import TARGET
+from pisac.errors import InputError, suggest
 from pisac.report.curve import Curve
 from pisac.report.markup import TextTable
 
@@ -68,3 +70,18 @@ def differences(curves: Sequence[Curve]) -> list[TextTable]:
         rows = [row for row in rows if len(set(row[1:])) > 1]
         tables.append(TextTable(f"What sets the methods apart on {task}", ["setting", *settings], rows))
     return tables
+
+
+def rename(curves: Sequence[Curve], renames: Sequence[str]) -> None:
+    """Each is OLD=NEW, where both may hold a `=` of their own."""
+    names, new = sorted({curve.method for curve in curves}, key=len, reverse=True), {}
+    for text in renames:
+        old = next((name for name in names if re.match(rf"\s*{re.escape(name)}\s*=\s*\S", text)), None)
+        if old is None:
+            raise InputError(f"--rename {text!r} must be a method, =, and its new name. {suggest(text, names)}")
+        new[old] = text.strip()[len(old) :].partition("=")[2].strip()
+    pairs = {(curve.task, curve.method) for curve in curves}
+    if len({(task, new.get(method, method)) for task, method in pairs}) < len(pairs):
+        raise InputError("--rename would give two methods one name. Choose different names.")
+    for curve in curves:
+        curve.method = new.get(curve.method, curve.method)

@@ -8,21 +8,50 @@ from matplotlib.figure import Figure
 
 from pisac import naming
 from pisac.errors import warn
-from pisac.report import figures, markup, methods, runs, scores, style
-from pisac.report.baselines import protocol_notes, read_baselines
-from pisac.report.curve import SCORE_COLUMNS
+from pisac.report import baselines, figures, markup, methods, runs, scores, study, style
+from pisac.report.curve import SCORE_COLUMNS, Curve
+from pisac.report.markup import TextTable
 from pisac.storage import ledger, tables
 
 _OUTPUT = ledger.Output("report", "index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
+_BAND_COLUMNS = ("low", "high", "seeds")
 _CURVES = (
     "Lines are means over seeds, and bands 95% bootstrap intervals that resample seeds; one seed has no band. "
     "A seed drops out where it ends, marked n=…, and curves.csv has the count behind every point."
+)
+_HOURS = (
+    "Time spent in each run, evaluations included. It depends on the machine and on what else ran there. "
+    "A curve ends with its quickest seed."
 )
 _ACROSS = (
     "Left: the mean of the middle half of all runs. Middle: the share of runs above each return; a curve that lies "
     "higher is better. Right: the chance that one method's run beats the other's. Returns are not normalised."
 )
+
+
+class _Page:
+    """The page's parts, its tables and its files, as they are made."""
+
+    def __init__(self, styles: figures.Styles) -> None:
+        self.styles = styles
+        self.parts: list[str] = []
+        self.tables: list[TextTable] = []
+        self.files: dict[str, bytes] = {}
+
+    def section(self, title: str, how_to_read: str = "") -> None:
+        self.parts.append(markup.section(title, how_to_read))
+
+    def figure(self, name: str, figure: Figure) -> None:
+        self.files |= {f"{name}.{kind}": style.encode(figure, kind) for kind in ("png", "pdf")}
+        self.parts.append(markup.image(self.files[f"{name}.png"], name.replace("_", " ")))
+
+    def add_tables(self, made: Sequence[TextTable]) -> None:
+        self.tables += made
+        self.parts += [table.html() for table in made]
+
+    def csv(self, name: str, header: Sequence[str], rows: Sequence[Sequence]) -> None:
+        self.files[name] = tables.format_rows([header, *rows]).encode()
 
 
 def _natural_order(name: str) -> tuple:
@@ -31,87 +60,117 @@ def _natural_order(name: str) -> tuple:
     return name != "pisac", [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
-def write(folders: Sequence[Path], out: Path, baselines: Path | None) -> Path:
-    """Returns the page's path. Nothing is written until all input has been read."""
-    our_curves, notes = runs.read_runs(folders)
-    others = read_baselines(baselines, our_curves) if baselines else []
-    ours = scores.group(sorted(our_curves, key=lambda curve: _natural_order(curve.method)))
-    everyone = ours | scores.group(others)
-    our_methods, our_tasks = list(dict.fromkeys(method for method, _ in ours)), {task for _, task in ours}
-    if others:
-        notes += protocol_notes(our_curves)
-        if lacking := our_tasks - {curve.task for curve in others}:
-            notes.append(f"The baselines have no curve for {', '.join(sorted(lacking))}.")
-    for note in notes:
-        warn(note)
-    contents: dict[str, bytes] = {}
-
-    def embed(name: str, figure: Figure) -> str:
-        encoded = {kind: style.encode(figure, kind) for kind in ("png", "pdf")}
-        contents.update({f"{name}.{kind}": data for kind, data in encoded.items()})
-        return markup.image(encoded["png"], name.replace("_", " "))
-
-    # Baselines often go on much longer, and would squeeze our curves into a corner.
-    limit = max(_BUDGETS[0], 1.1 * max(curve.frames[-1] for curve in our_curves))
-    by_frames = {key: scores.band(curves, limit=limit) for key, curves in everyone.items() if key[1] in our_tasks}
-    by_hours = {key: scores.band(curves, by_hours=True) for key, curves in ours.items()}
-    end = scores.at_end(ours)
-    measures = [*(scores.at_frames(everyone, frames) for frames in _BUDGETS), scores.mean_up_to(ours, _BUDGETS[0]), end]
-    aggregates = [found for measure in measures if (found := scores.aggregate(measure, our_methods))]
-    per_task = [measure.table() for measure in measures if measure.scores]
-    unreached = [
-        markup.element("p", f"{measure.title}: no run has got this far.") for measure in measures if not measure.scores
-    ]
-    styles = {method: style.line(index) for index, method in enumerate(dict.fromkeys(method for method, _ in everyone))}
-    for method in styles.keys() - set(our_methods):
-        styles[method] |= {"linewidth": 0.8, "markersize": 2.5, "zorder": 1.9}
-
-    parts = [markup.element("p", text) for text in (f"{len(our_curves)} runs. Frames count the action repeat.", *notes)]
-    with style.applied():
-        parts.append(
-            markup.section(
-                "Return against frames", _CURVES, embed("curves_frames", figures.curves(by_frames, styles, "frames"))
-            )
-        )
-        how = "Time spent in each run, evaluations included. It depends on the machine and on what else ran there."
-        parts.append(
-            markup.section(
-                "Return against hours", how, embed("curves_hours", figures.curves(by_hours, styles, "hours"))
-            )
-        )
-        parts.append(markup.section("Scores by task", "", *(table.html() for table in per_task), *unreached))
-        if differences := methods.differences(our_curves):
-            parts.append(markup.section("Methods", "", *(table.html() for table in differences)))
-        parts.append(markup.section("Across tasks", _ACROSS))
-        for aggregate in aggregates:
-            parts.append(embed(f"across_tasks_{aggregate.measure.name}", figures.across_tasks(aggregate, styles)))
-            parts += [table.html() for table in aggregate.tables()]
-        for setting, lines in scores.sensitivities(ours, end).items():
-            picture = embed(naming.folder_name(["grid", setting]), figures.sensitivity(setting, lines, end.title))
-            parts.append(
-                markup.section(
-                    f"Return against {setting}", "Each run's last evaluation: mean and 95% interval.", picture
-                )
-            )
-
-    all_tables = [*per_task, *(table for aggregate in aggregates for table in aggregate.tables()), *differences]
-    score_rows = [
-        (c.method, c.task, c.seed, *point) for c in our_curves for point in zip(c.frames.tolist(), c.returns.tolist())
-    ]
-    band_rows = [
+def _band_rows(bands: dict[tuple[str, str], scores.Band]) -> list[tuple]:
+    return [
         (*key, int(frames), *("" if number != number else round(number, 4) for number in numbers), seeds)
-        for key, band in by_frames.items()
+        for key, band in bands.items()
         for frames, seeds, *numbers in zip(band.x, band.seeds, *band.estimate)
     ]
-    files = {
-        "scores.csv": tables.format_rows([SCORE_COLUMNS, *score_rows]),
-        "curves.csv": tables.format_rows([("method", "task", "frames", "return", "low", "high", "seeds"), *band_rows]),
+
+
+def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least_frames: int) -> None:
+    # Baselines often go on much longer, and would squeeze our curves into a corner.
+    limit = max(least_frames, 1.1 * max(curve.frames[-1] for curves in ours.values() for curve in curves))
+    our_tasks = {task for _, task in ours}
+    by_frames = {key: scores.band(curves, limit=limit) for key, curves in everyone.items() if key[1] in our_tasks}
+    page.section("Return against frames", _CURVES)
+    page.figure("curves_frames", figures.curves(by_frames, page.styles, "frames"))
+    page.csv("curves.csv", ("method", "task", "frames", "return", *_BAND_COLUMNS), _band_rows(by_frames))
+    page.section("Return against hours", _HOURS)
+    by_hours = {key: scores.band(curves, by_hours=True) for key, curves in ours.items()}
+    page.figure("curves_hours", figures.curves(by_hours, page.styles, "hours"))
+
+
+def _add_scores(page: _Page, ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int]) -> None:
+    measures = [
+        *(scores.at_frames(everyone, n) for n in budgets),
+        scores.mean_up_to(ours, budgets[0]),
+        scores.at_end(ours),
+    ]
+    page.section("Scores by task", "The best of each row is bold.")
+    page.add_tables([measure.table() for measure in measures if measure.scores])
+    page.parts += [markup.element("p", f"{m.title}: no run has got this far.") for m in measures if not m.scores]
+    page.section("Across tasks", _ACROSS)
+    for measure in measures:
+        if aggregate := scores.aggregate(measure, list(dict.fromkeys(method for method, _ in ours))):
+            page.figure(f"across_tasks_{measure.name}", figures.across_tasks(aggregate, page.styles))
+            page.add_tables(aggregate.tables())
+
+
+def _add_study(
+    page: _Page, folders: Sequence[Path], curves: list[Curve], asked: Sequence[str], notes: list[str]
+) -> None:
+    measured = study.read_measurements(folders, curves, notes)
+    if cells := study.robustness(curves, measured):
+        page.section(
+            "Robustness", "What `pisac eval` measured under each condition: means and 95% intervals over seeds."
+        )
+        page.figure("robustness", figures.by_category(study.estimates(cells), page.styles, "return"))
+        page.add_tables(study.robustness_tables(cells))
+    of_probes = [tag for tag in asked if tag.partition("/")[0].lower() == study.PROBES.lower()]
+    if cells := study.probes(curves, measured, of_probes):
+        page.section(
+            "Linear probes", "How much of the task's state a linear map reads from the feature. 1 is all of it."
+        )
+        page.figure("probes", figures.by_category(study.estimates(cells), page.styles, "R² on held-out episodes"))
+        page.add_tables(study.tables(cells, "R² of the linear probes", 2))
+    rows = []
+    for tag, found in study.metric_curves(curves, [tag for tag in asked if tag not in of_probes], notes).items():
+        bands = {key: scores.band(group) for key, group in scores.group(found).items()}
+        page.section(tag, "From train.csv: means and 95% intervals over seeds.")
+        name = f"metric_{re.sub(r'[^a-z0-9]+', '_', tag.lower())}"
+        name = naming.folder_name(["metric", tag]) if f"{name}.png" in page.files else name
+        page.figure(name, figures.curves(bands, page.styles, "frames", study.axis_label(tag)))
+        rows += [(tag, *row) for row in _band_rows(bands)]
+    if rows:
+        page.csv("metrics.csv", ("metric", "method", "task", "frames", "mean", *_BAND_COLUMNS), rows)
+
+
+def write(
+    folders: Sequence[Path],
+    out: Path,
+    baseline_files: Sequence[Path] = (),
+    metrics: Sequence[str] = (),
+    budgets: Sequence[int] = (),
+    renames: Sequence[str] = (),
+) -> Path:
+    """Returns the page's path. Nothing is written until all input has been read."""
+    curves, notes = runs.read_runs(folders)
+    curves.sort(key=lambda curve: _natural_order(curve.method))
+    others = baselines.read(baseline_files, curves, notes)
+    end = scores.at_end(scores.group(curves))
+    sensitivities, differences = scores.sensitivities(scores.group(curves), end), methods.differences(curves)
+    methods.rename([*curves, *others], renames)
+    notes += baselines.protocol_notes(curves) if others else []
+    ours, budgets = scores.group(curves), sorted(set(budgets)) or _BUDGETS
+    everyone = ours | scores.group(others)
+    page = _Page({name: style.line(index) for index, name in enumerate(dict.fromkeys(name for name, _ in everyone))})
+    for method in {curve.method for curve in others}:
+        page.styles[method] |= {"linewidth": 0.8, "markersize": 2.5, "zorder": 1.9}
+
+    with style.applied():
+        _add_curves(page, ours, everyone, budgets[0])
+        _add_study(page, folders, curves, metrics, notes)
+        _add_scores(page, ours, everyone, budgets)
+        for setting, lines in sensitivities.items():
+            page.section(f"Return against {setting}", "Each run's last evaluation: mean and 95% interval.")
+            page.figure(naming.folder_name(["grid", setting]), figures.sensitivity(setting, lines, end.title))
+    if differences:
+        page.section("Methods")
+        page.add_tables(differences)
+
+    for note in notes:
+        warn(note)
+    opening = [markup.element("p", text) for text in (f"{len(curves)} runs. Frames count the action repeat.", *notes)]
+    page.csv("scores.csv", SCORE_COLUMNS, runs.score_rows(sorted(curves, key=lambda curve: curve.method)))
+    texts = {
         "tables.md": "\n".join(
-            [*(table.markdown() for table in all_tables), *(f"- {markup.markdown(n)}" for n in notes)]
+            [*(table.markdown() for table in page.tables), *(f"- {markup.markdown(n)}" for n in notes)]
         ),
-        "tables.tex": "\n".join(table.latex() for table in all_tables),
-        "index.html": markup.page("pisac report", parts),
+        "tables.tex": "\n".join(table.latex() for table in page.tables),
+        "index.html": markup.page("pisac report", [*opening, *page.parts]),
     }
-    contents |= {name: text.encode() for name, text in files.items()}
-    _OUTPUT.write(out, contents, [baselines] if baselines else [])
+    _OUTPUT.write(
+        out, page.files | {name: text.encode() for name, text in texts.items()}, baselines.files_in(baseline_files)
+    )
     return out / "index.html"

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +12,15 @@ import numpy as np
 from pisac.config import sources, tasks
 from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.config.syntax import format_value
-from pisac.errors import InputError
+from pisac.errors import InputError, warn
 from pisac.report import methods
-from pisac.report.curve import Curve
+from pisac.report.curve import SCORE_COLUMNS, Curve
 from pisac.storage import logs
 from pisac.storage.files import Damaged
-from pisac.storage.run_dir import RunDir
+from pisac.storage.run_dir import RunDir, find_runs
 
 _NOT_OF_A_METHOD = {f"{TARGET}.{name}" for name in ("random_seed", "domain_name", "task_name")}
-_DATA_FOLDERS = {"episodes", "images", "videos", "checkpoints", "snapshots", "plugins"}
 _MOST_NAMES = 10
-
-
-def find(folders: Iterable[Path]) -> list[Path]:
-    found, visited = set(), set()
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Name a run, or a folder with runs in it.")
-        for place, subfolders, files in os.walk(folder, followlinks=True):
-            real = Path(place).resolve()
-            if "run.json" in files:
-                found.add(real)
-                subfolders[:] = set(subfolders) - _DATA_FOLDERS
-            if real in visited:
-                subfolders.clear()
-            visited.add(real)
-    return sorted(found)
 
 
 def _evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...]:
@@ -69,7 +52,9 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
     if not len(frames):
         return None
     # A run from before a setting existed ran with its default.
-    stored = sources.part_defaults() | sources.read_stored(folder.config)
+    stored = sources.part_defaults() | sources.without_hooks(
+        sources.read_stored(folder.config), record.get("observers", [])
+    )
     # Sampled and greedy returns measure different things, although the policy is the same.
     keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}
     repeat, steps, count = (
@@ -88,6 +73,7 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
         variant=record.get("variant"),
         grid={name: str(value) for name, value in (record.get("grid") or {}).items()},
         folder=folder.root,
+        trained_clean=not stored[f"{TARGET}.distractor"],
         modules=record.get("modules", {}),
         # With a checksum in run.json, it is known that no row was lost.
         has_gaps=bool(short and "eval_log" not in record and record.get("latest_return") is not None),
@@ -97,7 +83,7 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
 def read_runs(folders: Sequence[Path]) -> tuple[list[Curve], list[str]]:
     """The runs' curves with their methods named, and notes on all that a reader should know of them."""
     found, problems, remarks = [], [], collections.defaultdict(list)
-    for path in find(folders):
+    for path in find_runs(folders):
         try:
             record = RunDir(path).read_record()
             curve = _read_run(RunDir(path), record)
@@ -170,3 +156,16 @@ def _code_notes(curves: list[Curve]) -> list[str]:
         for (method, module), by_digest in versions.items()
         if len(by_digest) > 1
     ]
+
+
+def score_rows(curves: Sequence[Curve]) -> list[tuple]:
+    """One for each run and evaluation, with SCORE_COLUMNS."""
+    return [(c.method, c.task, c.seed, *point) for c in curves for point in zip(c.frames.tolist(), c.returns.tolist())]
+
+
+def load_scores(folder: str | os.PathLike) -> dict[str, np.ndarray]:
+    """The report's scores.csv by column, for the runs under `folder`. `pandas.DataFrame` takes it as it is."""
+    curves, notes = read_runs([Path(folder)])
+    for note in notes:
+        warn(note)
+    return dict(zip(SCORE_COLUMNS, map(np.array, zip(*score_rows(curves)))))

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pisac.report.statistics import Estimate
 
 _MOST_POINTS = 100
 _MOST_PAIRS = 24
-_INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds). One seed has no interval."
+INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds). One seed has no interval."
 
 # By (method, task).
 Groups = dict[tuple[str, str], list[Curve]]
@@ -41,8 +41,8 @@ def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf)
     own = [curve.hours if by_hours and curve.hours is not None else curve.frames for curve in curves]
     x = np.unique(np.concatenate(own))
     if by_hours:
-        # Seeds run at their own speeds. Outside this span the mean would show only the fastest, or the slowest.
-        start, end = max(xs[0] for xs in own), np.median([xs[-1] for xs in own])
+        # Seeds run at their own speeds. Outside this span one of them is missing, and the mean would jump.
+        start, end = max(xs[0] for xs in own), min(xs[-1] for xs in own)
         x = x[(start <= x) & (x <= max(start, end))]
     x = x[x <= limit]
     x = x[np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))]
@@ -67,16 +67,39 @@ class Measure:
 
     def table(self) -> TextTable:
         methods = list(dict.fromkeys(method for method, _ in self.scores))
-        rows = [
-            [task, *(self._cell(method, task) for method in methods)]
-            for task in sorted({task for _, task in self.scores})
-        ]
-        return TextTable(self.title, ["task", *methods], rows, f"{_INTERVALS} {self.note}")
+        cells = {
+            (task, method): (statistics.mean([seeds]), f" ({len(seeds)}){self.marks.get((method, task), '')}")
+            for (method, task), seeds in sorted(self.scores.items(), key=lambda item: item[0][1])
+        }
+        return comparison_table(self.title, "task", cells, 1, f"{INTERVALS} {self.note}", "row", methods)
 
-    def _cell(self, method: str, task: str) -> str:
-        if (seeds := self.scores.get((method, task))) is None:
-            return "–"
-        return f"{format_estimate(statistics.mean([seeds]))} ({len(seeds)}){self.marks.get((method, task), '')}"
+
+def comparison_table(
+    title: str,
+    corner: str,
+    cells: dict[tuple[str, str], tuple[Estimate, str]],
+    digits: int,
+    note: str,
+    best_in: Literal["row", "column"],
+    columns: Sequence[str] = (),
+) -> TextTable:
+    """`cells` holds an estimate and the text after it, by (row, column). The highest of rivals is marked."""
+    names, columns = list(dict.fromkeys(row for row, _ in cells)), columns or list(dict.fromkeys(c for _, c in cells))
+    text = {key: format_estimate(estimate, digits) + after for key, (estimate, after) in cells.items()}
+    rivals, side = collections.defaultdict(list), 0 if best_in == "row" else 1
+    for key, (estimate, _) in cells.items():
+        rivals[key[side]].append(float(estimate.value))
+    best = {
+        (names.index(key[0]), 1 + columns.index(key[1]))
+        for key, (estimate, _) in cells.items()
+        if min(rivals[key[side]]) < estimate.value == max(rivals[key[side]])
+    }
+    rows = [[name, *(text.get((name, column), "–") for column in columns)] for name in names]
+    return TextTable(title, [corner, *columns], rows, note, frozenset(best))
+
+
+def frames_label(frames: int) -> str:
+    return str(frames) if frames % 1000 else f"{frames // 1000}k"
 
 
 def format_estimate(estimate: Estimate, digits: int = 1) -> str:
@@ -98,8 +121,9 @@ def at_frames(groups: Groups, frames: int) -> Measure:
         key for key, curves in groups.items() if any(score(c) is not None and frames not in c.frames for c in curves)
     ]
     note = "Runs that did not get this far are left out."
-    note += " † Some runs have no evaluation right here, and score their last one before it." * bool(early)
-    label = f"{frames // 1000}k"
+    if early:
+        note += " † Some runs have no evaluation right here, and score their last one before it."
+    label = frames_label(frames)
     return Measure(label, f"Return at {label} frames", note, _scores(groups, score), dict.fromkeys(early, "†"))
 
 
@@ -108,7 +132,7 @@ def mean_up_to(groups: Groups, frames: int) -> Measure:
         counted = curve.returns[(curve.frames > 0) & (curve.frames <= frames)]
         return counted.mean() if curve.reached >= frames and len(counted) and not curve.has_gaps else None
 
-    label, note = f"{frames // 1000}k", "It rewards learning early. Runs that did not get this far are left out."
+    label, note = frames_label(frames), "It rewards learning early. Runs that did not get this far are left out."
     return Measure(
         f"mean_to_{label}", f"Mean return over the evaluations up to {label} frames", note, _scores(groups, score), {}
     )
@@ -122,7 +146,7 @@ def at_end(groups: Groups) -> Measure:
     note = "Each run's last evaluation, with its frames. Runs may differ in length."
     lengths = {(task, curve.frames[-1]) for (_, task), curves in groups.items() for curve in curves}
     unequal = len(lengths) > len({task for _, task in groups})
-    caution = " Runs of one task ended at different frames, which favours the longer ones." * unequal
+    caution = " Runs of one task ended at different frames, which favours the longer ones." if unequal else ""
     return Measure("end", "Return at the end", note, _scores(groups, lambda curve: curve.returns[-1]), marks, caution)
 
 
@@ -137,22 +161,15 @@ class Aggregate:
     pairs: dict[tuple[str, str], Estimate]
 
     def tables(self) -> list[TextTable]:
-        rows = [
-            [
-                method,
-                *(format_estimate(f(scores)) for f in (statistics.interquartile_mean, statistics.mean)),
-                str(sum(map(len, scores))),
-            ]
-            for method, scores in self.scores.items()
-        ]
+        measures = {"interquartile mean": statistics.interquartile_mean, "mean": statistics.mean}
+        cells = {(m, name): (f(scores), "") for m, scores in self.scores.items() for name, f in measures.items()}
         note = f"Over {', '.join(self.tasks)}, with 95% intervals that resample the seeds of each task."
         note += self.measure.caution
-        note += f" Left out for lack of a task: {', '.join(self.left_out)}." * bool(self.left_out)
-        tables = [
-            TextTable(
-                f"{self.measure.title}, across tasks", ["method", "interquartile mean", "mean", "runs"], rows, note
-            )
-        ]
+        if self.left_out:
+            note += f" Left out for lack of a task: {', '.join(self.left_out)}."
+        table = comparison_table(f"{self.measure.title}, across tasks", "method", cells, 1, note, "column")
+        rows = [[*row, str(sum(map(len, scores)))] for row, scores in zip(table.rows, self.scores.values())]
+        tables = [table._replace(header=[*table.header, "runs"], rows=rows)]
         if self.pairs:
             tables.append(self._pairs_table())
         return tables

@@ -79,3 +79,9 @@ def ratio_of_means(first: Scores, second: Scores) -> Estimate | None:
     if min(seeds.min() for seeds in (*first, *second)) < 0 or not divisors.all():
         return None
     return _estimate(_task_means(first) / divisors, [*first, *second])
+
+
+def share(pairs: np.ndarray) -> Estimate | None:
+    """The mean of column 0 over that of column 1, for [seeds, 2]. A seed's two scores are resampled together."""
+    means = _task_means([pairs])
+    return _estimate(means[:, 0] / means[:, 1], [pairs]) if pairs.min() >= 0 and means[:, 1].all() else None

@@ -80,6 +80,11 @@ def make_output_folder(path: Path) -> Path:
     return path
 
 
+def numbers_in(path: Path) -> list[int]:
+    """Those that a name like `12-34_tag.png` starts with."""
+    return [int(part) for part in path.stem.partition("_")[0].split("-") if part.isdecimal()]
+
+
 def numbered(folder: Path, pattern: str) -> dict[tuple[int, ...], Path]:
     """The files named like `12.npz` or `12-34.npz`, in order, by their numbers."""
     files = {tuple(path.stem.split("-")): path for path in folder.glob(pattern)}

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pisac.errors import InputError
@@ -64,11 +64,11 @@ class Output:
     signed: str
     signature: bytes
 
-    def write(self, out: Path, contents: dict[str, bytes], inputs: Iterable[Path] = ()) -> None:
-        """Replaces the command's earlier output with `contents`, or refuses and touches nothing."""
+    def check(self, out: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> bool:
+        """Refuses if one of `names` is not the command's to replace. Says whether this is its output with no ledger."""
         ledger, signed, read = Ledger(out, self.command), out / self.signed, {path.resolve() for path in inputs}
         all_ours = not ledger.paths() and signed.is_file() and self.signature in signed.read_bytes()
-        for path in (out / name for name in contents):
+        for path in (out / name for name in names):
             if path.resolve() in read:
                 raise InputError(f"{path} is an input, and would be overwritten. Give --out another folder.")
             in_the_way = [parent for parent in path.parents if parent.is_file()]
@@ -77,6 +77,15 @@ class Output:
                     f"{[*in_the_way, path][0]} was not written by `pisac {self.command}`, or has been changed since. "
                     "Move it, or give --out another folder."
                 )
+        return all_ours
+
+    def write(self, out: Path, contents: dict[str, bytes], inputs: Sequence[Path] = ()) -> None:
+        """Replaces the command's earlier output with `contents`, or refuses and touches nothing."""
+        all_ours, ledger, read = (
+            self.check(out, contents, inputs),
+            Ledger(out, self.command),
+            {path.resolve() for path in inputs},
+        )
         files.make_output_folder(out)
         for path in (out / name for name in contents if all_ours and (out / name).exists()):
             ledger.add(path, path.read_bytes())

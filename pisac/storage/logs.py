@@ -7,11 +7,13 @@ import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pisac.config.syntax import read_text
 from pisac.storage import files, tables
+from pisac.storage.run_dir import RunDir
 
 COUNTERS = ("frames", "agent_steps", "gradient_steps")
 TRAIN_COLUMNS = (*COUNTERS, "seconds")
@@ -90,3 +92,11 @@ class Log:
 
     def _format(self, rows: Sequence[Row]) -> str:
         return tables.format_rows([row.get(name, "") for name in self.columns] for row in rows)
+
+
+def of_run(folder: RunDir, state: dict[str, Any], frames: int) -> tuple[Log, Log]:
+    """train.csv and eval.csv, checked against the recorder's `state` in a checkpoint at `frames`."""
+    return (
+        Log(folder.train_csv, TRAIN_COLUMNS, state.get("train_rows", 0), state.get("train_checksum"), frames),
+        Log(folder.eval_csv, EVAL_COLUMNS, state.get("eval_rows", 0), state.get("eval_checksum"), frames),
+    )

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ FORMAT_VERSION = 2  # The newest that can be read. A run is written in the oldes
 _RESERVE_BYTES = 65_536
 # File managers and notebooks leave these in any folder that they open.
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", f"run.json{files.PARTIAL}")
+_DATA_FOLDERS = {"episodes", "images", "videos", "checkpoints", "snapshots", "plugins", "wandb"}
 _TYPES = {
     int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size",
     str: "kind status precision",
@@ -152,3 +153,21 @@ class RunDir:
     def remove_partial_files(self) -> None:
         for path in (self.config, self.record, self.eval_csv, self.train_csv, *self.ledger.paths()):
             path.with_name(path.name + files.PARTIAL).unlink(missing_ok=True)
+
+
+def find_runs(folders: Iterable[Path], marker: str = "run.json") -> list[Path]:
+    """The folders at or below these that hold `marker`, each once and in full."""
+    found, visited = set(), set()
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Name a run, or a folder with runs in it.")
+        for place, subfolders, names in os.walk(folder, followlinks=True):
+            real = Path(place).resolve()
+            if marker in (*names, *subfolders):
+                found.add(real)
+            if "run.json" in names:
+                subfolders[:] = set(subfolders) - _DATA_FOLDERS
+            if real in visited:
+                subfolders.clear()
+            visited.add(real)
+    return sorted(found)

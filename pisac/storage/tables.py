@@ -33,6 +33,10 @@ def unquote(cell: str) -> str:
     return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
+class MissingColumn(InputError):
+    """The file may still be a table of another layout."""
+
+
 class Table:
     """A CSV file as a person or a spreadsheet may have saved it.
 
@@ -69,7 +73,7 @@ class Table:
                 missing = min(missing, [name for name in required if name not in map(str.lower, names)], key=len)
                 if not missing:
                     return index, separator, names
-        raise InputError(f"{self.path} has no column '{missing[0]}'. Its header must name: {', '.join(required)}.")
+        raise MissingColumn(f"{self.path} has no column '{missing[0]}'. Its header must name: {', '.join(required)}.")
 
     @property
     def line_numbers(self) -> list[int]:

@@ -1,12 +1,14 @@
 """TensorBoard's event files. They are written as plain records, since each `tf.summary` call keeps some memory."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.image import metadata as image_metadata
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
@@ -14,26 +16,42 @@ from tensorboard.util import tensor_util
 
 from pisac.storage.run_dir import RunDir
 
+Listener = Callable[[str, str, Any, int], None]  # (kind, tag, value, step)
 _PREFIX = "events.out.tfevents."
 
 
-def _image_pb(tag: str, encoded: bytes) -> summary_pb2.Summary:
+def _image_pb(tag: str, encoded: bytes, description: str | None = None) -> summary_pb2.Summary:
     """TensorBoard reads the size from the file, and so needs none in front of it."""
     summary = summary_pb2.Summary()
     tensor = tensor_util.make_tensor_proto(np.array([b"0", b"0", encoded], object))
-    summary.value.add(tag=tag, tensor=tensor, metadata=image_metadata.create_summary_metadata(None, None))
+    summary.value.add(tag=tag, tensor=tensor, metadata=image_metadata.create_summary_metadata(None, description))
     return summary
 
 
-_SUMMARIES = {"scalar": scalar_pb, "histogram": histogram_pb, "image": _image_pb, "text": text_pb}
+_SUMMARIES: dict[str, Callable] = {
+    "scalar": scalar_pb,
+    "histogram": histogram_pb,
+    "image": _image_pb,
+    "video": _image_pb,
+    "text": text_pb,
+}
+
+
+def _number_or_text(value: Any) -> float | str:
+    try:
+        return float(value)
+    except ValueError:
+        return str(value)
 
 
 class Board:
     """Writes each tag at most once per step, also across restarts."""
 
-    def __init__(self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None) -> None:
+    def __init__(
+        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, listeners: Sequence[Listener]
+    ) -> None:
         """Cuts the run's files back to `state`, which a checkpoint recorded, and opens a new one."""
-        self._flush_seconds, self._flushed = flush_seconds, time.monotonic()
+        self._listeners, self._flush_seconds, self._flushed = listeners, flush_seconds, time.monotonic()
         self._last_steps: dict[str, int] = dict(state["last_steps"]) if state else {}
         sizes = state["sizes"] if state else {}
         own = [path for path in folder.ledger.paths() if path.name.startswith(_PREFIX)]
@@ -47,11 +65,20 @@ class Board:
         self._writer = tf.io.TFRecordWriter(str(self._paths[-1]))
         self._write_event(file_version="brain.Event:2")
 
-    def write(self, kind: str, tag: str, value: Any, step: int) -> None:
-        """`kind` is 'scalar', 'histogram', 'text', or 'image' for the bytes of a PNG or GIF file."""
+    def write(self, kind: str, tag: str, value: Any, step: int, description: str | None = None) -> None:
+        """`kind` is 'scalar', 'histogram', 'text', or 'image' or 'video' for the bytes of a PNG or GIF file."""
         if step > self._last_steps.get(tag, -1):
             self._last_steps[tag] = step
-            self._write_event(step=step, summary=_SUMMARIES[kind](tag, value))
+            self._write_event(step=step, summary=_SUMMARIES[kind](tag, value, description=description))
+            for listener in self._listeners:
+                listener(kind, tag, value, step)
+
+    def write_labels(self, labels: dict[str, Any]) -> None:
+        """This run's row in the HParams tab."""
+        if "hparams" not in self._last_steps:
+            self._last_steps["hparams"] = 0
+            columns = {name: _number_or_text(value) for name, value in labels.items() if value is not None}
+            self._write_event(step=0, summary=hparams_pb(columns))
 
     def _write_event(self, **fields: Any) -> None:
         self._writer.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,7 +1,6 @@
 """Everything that a run reports: CSV rows, TensorBoard, pictures and videos."""
 
 import collections
-import re
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -10,10 +9,12 @@ import numpy as np
 
 from pisac.core.types import Position
 from pisac.errors import InputError
-from pisac.storage import files, media
-from pisac.storage.logs import COUNTERS, EVAL_COLUMNS, TRAIN_COLUMNS, Log
+from pisac.storage import files, logs, media
+from pisac.storage.logs import COUNTERS, TRAIN_COLUMNS
 from pisac.storage.run_dir import RunDir
-from pisac.summaries.board import Board
+from pisac.summaries.board import Board, Listener
+from pisac.summaries.pictures import file_name
+from pisac.summaries.sheet import Picture
 
 _RECENT_EPISODES = 10
 # Signs of trouble, which are left out while they are 0.
@@ -68,13 +69,7 @@ class Recorder:
 
     def __init__(self, folder: RunDir, position: Position, action_repeat: int, state: dict[str, Any]) -> None:
         self._folder, self._position, self._action_repeat, self._saved = folder, position, action_repeat, state
-        self._train, self._eval = (
-            Log(path, columns, state.get(f"{name}_rows", 0), state.get(f"{name}_checksum"), self.frames)
-            for name, path, columns in (
-                ("train", folder.train_csv, TRAIN_COLUMNS),
-                ("eval", folder.eval_csv, EVAL_COLUMNS),
-            )
-        )
+        self._train, self._eval = logs.of_run(folder, state, self.frames)
         self._for_csv, self._for_board = Means(state.get("csv_means", {})), Means(state.get("board_means", {}))
         self._recent = collections.deque(state.get("recent_episodes", []), _RECENT_EPISODES)
         self._last_log = state.get("last_log", [0, 0.0])
@@ -82,16 +77,17 @@ class Recorder:
         self.event_files = list(state.get("board", {}).get("sizes", ()))
         self.pretraining = False
 
-    def open(self, flush_seconds: float, config_text: str) -> None:
+    def open(self, flush_seconds: float, config_text: str, labels: dict[str, Any], listeners: list[Listener]) -> None:
         self._started = time.monotonic() - self._saved.get("seconds", 0.0)
         self._train.open()
         self._eval.open()
         folder = self._folder
         latest = {folder.images: self._position.gradient_steps, folder.videos: self.step, folder.snapshots: self.step}
         for path in folder.ledger.paths():
-            if path.parent in latest and int(re.split(r"\D", path.name)[0]) > latest[path.parent]:
+            if path.parent in latest and files.numbers_in(path)[-1] > latest[path.parent]:
                 folder.ledger.delete(path)
-        self.board = Board(folder, flush_seconds, self._saved.get("board"))
+        self.board = Board(folder, flush_seconds, self._saved.get("board"), listeners)
+        self.board.write_labels(labels)
         self.board.write("text", "gin/config", "".join(f"    {line}\n" for line in config_text.splitlines()), 0)
 
     def state(self) -> dict[str, Any]:
@@ -140,17 +136,18 @@ class Recorder:
         for tag, values in histograms.items():
             self._write_of_update("histogram", tag, np.asarray(values))
 
-    def pictures(self, pictures: dict[str, np.ndarray]) -> None:
-        taken = set()
+    def pictures(self, pictures: dict[str, Picture], frames: int) -> None:
+        updates, taken = self._position.gradient_steps, set()
+        moment = f"{frames:,} frames, update {updates:,}" if frames else f"update {updates:,}"
         for tag, picture in pictures.items():
-            # `ceb/y0` and `CEB/y0` would be one file where letter case does not count.
-            name = re.sub(r"[^\w-]", "_", re.sub("^CEB/", "Decoder/", tag))
+            name = file_name(tag)
             while name.lower() in taken:
                 name += "_"
             taken.add(name.lower())
-            path, data = self._folder.images / f"{self._position.gradient_steps:09d}_{name}.png", media.png(picture)
+            path, data = self._folder.images / f"{frames:09d}-{updates:09d}_{name}.png", media.png(picture.draw(moment))
             files.write_bytes(self._folder.claim(path), data)
-            self._write_of_update("image", tag, data)
+            tag, step = (f"Pretraining/{tag}", updates) if self.pretraining else (tag, frames)
+            self.board.write("image", tag, data, step, picture.description)
 
     def log(self, extra: dict[str, float]) -> dict[str, float]:
         """Adds a row to train.csv, with the updates' means since the row before, and returns it."""
@@ -181,13 +178,16 @@ class Recorder:
         self.eval_return = metrics["AverageReturn"]
         self._write_return("Eval", self.eval_return)
         if video[0].size:
-            files.write_bytes(self._folder.claim(self._folder.video(self.step)), media.gif(video))
+            files.write_bytes(self._folder.claim(self._folder.video(self.step)), data := media.gif(video))
+            self.board.write("video", "AverageReturn/video", data, self.step, "The evaluation's first episode.")
 
     def _counters(self) -> dict[str, float]:
         values = (self.frames, self._position.agent_steps, self._position.gradient_steps)
         return dict(zip(COUNTERS, values)) | {"seconds": round(self.seconds, 3)}
 
     def _write_return(self, group: str, value: float) -> None:
+        # TensorBoard sorts its cards by tag, so this one comes first.
+        self.board.write("scalar", f"AverageReturn/{group}", value, self.step)
         self.board.write("scalar", f"{group}_vs_GradientSteps/AverageReturn", value, self._position.gradient_steps)
         self.board.write("scalar", f"{group}_vs_Seconds/AverageReturn", value, int(self.seconds))
 

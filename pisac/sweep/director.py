@@ -5,10 +5,12 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from pisac import signals
 from pisac.errors import InputError, Interrupted, warn
-from pisac.storage import files
+from pisac.storage import files, finish
+from pisac.storage.run_dir import RunDir
 from pisac.sweep import child, table
 from pisac.sweep.cluster import DaskRunner
 from pisac.sweep.local import LocalRunner
@@ -26,8 +28,11 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
     runner: LocalRunner | DaskRunner = DaskRunner(dask) if dask else LocalRunner(jobs)
     with contextlib.ExitStack() as stack:
         stack.callback(runner.close)
-        print(f"Checking {len(points):,} runs ...", file=sys.stderr, flush=True)
-        checked = runner.check(points)
+        print(f"Checking {len(points):,} runs, and compiling each kind ...", file=sys.stderr, flush=True)
+        if all(finish.was_finished_by(RunDir(point.folder), point.config().digest()) for point in points):
+            checked: dict[str, Any] = {"finished": [point.folder for point in points], "memory": 1, "warnings": []}
+        else:
+            checked = runner.check(points)
         if "error" in checked:
             raise InputError(checked["error"])
         for warning in dict.fromkeys(checked["warnings"]):

@@ -5,6 +5,7 @@ import itertools
 import math
 import tomllib
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,19 @@ def _axis(name: str, options: list[str]) -> tuple[str, dict[str, str]]:
     return binding.argument if plain else sources.short_key(binding.key), assignments
 
 
+def _axes_by_arm(typed: list[tuple[str, list[str]]], arms: Iterable[str]) -> dict[str, dict[str, dict[str, str]]]:
+    """`VARIANT:NAME` is an axis of that arm alone, and wins over one of all arms."""
+    axes: dict[str, dict] = {arm: {} for arm in arms}
+    for name, options in sorted(typed, key=lambda axis: ":" in axis[0]):
+        arm, _, setting = (part.strip() for part in name.rpartition(":"))
+        chosen = [other for other in axes if other.lower() == arm.lower() or not arm]
+        if not chosen:
+            raise InputError(f"The grid '{name}' names no variant of this sweep. {suggest(arm, axes)}")
+        for other in chosen:
+            axes[other].update([_axis(setting, options)])
+    return {arm: dict(sorted(own.items())) for arm, own in axes.items()}
+
+
 def _variants(names: list[str]) -> dict[str, list[str]]:
     """The configs that each arm adds, by the arm's name."""
     arms: dict[str, list[str]] = {}
@@ -151,10 +165,11 @@ def from_arguments(flags: Namespace) -> list[Point]:
     typed_axes = [(text.partition("=")[0].strip(), syntax.split_list(text.partition("=")[2])) for text in flags.grid]
     if len(dict(typed_axes)) < len(typed_axes):
         raise InputError("--grid names one setting twice. Put all its values in one list.")
-    axes = dict(sorted(dict(_axis(*axis) for axis in [*file.get("grid", {}).items(), *typed_axes]).items()))
     arms = _variants(list(chosen(flags.variant, "variants", [])) or [PLAIN_VARIANT])
+    axes = _axes_by_arm([*file.get("grid", {}).items(), *typed_axes], arms)
+    swept = {name for own in axes.values() for name in own}
     first_seed, seeds = chosen(flags.first_seed, "first_seed", 0), chosen(flags.seeds, "seeds", 1)
-    count = seeds * len(task_names) * len(arms) * math.prod(map(len, axes.values()))
+    count = seeds * len(task_names) * sum(math.prod(map(len, own.values())) for own in axes.values())
     if count > MAX_RUNS:
         raise InputError(
             f"This sweep has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it, or use fewer values."
@@ -162,9 +177,9 @@ def from_arguments(flags: Namespace) -> list[Point]:
     configs, assignments = [*file.get("configs", []), *flags.config], [*file.get("set", []), *flags.set]
     frames = chosen(flags.frames, "frames", None)
     fixed = {sources.from_assignment(text).bindings[0].argument for text in assignments}
-    if clash := (fixed | axes.keys()) & {"random_seed", "domain_name", "task_name"}:
+    if clash := (fixed | swept) & {"random_seed", "domain_name", "task_name"}:
         raise InputError(f"A sweep sets {min(clash)} itself. Use --seeds, --first_seed and --task.")
-    if frames and "num_frames" in axes:
+    if frames and "num_frames" in swept:
         raise InputError("The sweep's frames would override the grid's num_frames. Leave one out.")
     root = (
         (flags.root_dir or Path("runs", naming.folder_name([Path(flags.file or "sweep").stem]))).expanduser().resolve()
@@ -173,11 +188,11 @@ def from_arguments(flags: Namespace) -> list[Point]:
         raise InputError(f"{root} is a file or a single run. A sweep needs a folder to put its runs in.")
 
     points = []
-    grids = [dict(zip(axes, picked)) for picked in itertools.product(*axes.values())]
-    for seed, task, variant, grid in itertools.product(range(first_seed, first_seed + seeds), task_names, arms, grids):
+    grids = [(arm, dict(zip(own, picked))) for arm, own in axes.items() for picked in itertools.product(*own.values())]
+    for seed, task, (variant, grid) in itertools.product(range(first_seed, first_seed + seeds), task_names, grids):
         labels = [f"{name.rpartition('.')[2]}={_label(value)}" for name, value in grid.items()]
         folder = root / naming.folder_name([task, variant, *labels, f"seed{seed}"])
-        of_grid = [axes[name][value] for name, value in grid.items()]
+        of_grid = [axes[variant][name][value] for name, value in grid.items()]
         points.append(
             Point(
                 str(folder),

@@ -45,10 +45,11 @@ class Model:
 
 
 def environment(s: Settings) -> pixels.PixelEnvironment:
-    common = {name: getattr(s, name) for name in ("frame_shape", "frame_stack", "action_repeat", "distractor", "seed")}
+    names = ("frame_shape", "frame_stack", "action_repeat", "distractor", "distractor_strength", "seed", "inputs")
+    common = {name: getattr(s, name) for name in names}
     if s.domain_name == "gym":
-        return gym_env.load(s.task_name, inputs=s.inputs, **common)
-    return dm_control_env.load(s.domain_name, s.task_name, render_quality=s.render_quality, inputs=s.inputs, **common)
+        return gym_env.load(s.task_name, **common)
+    return dm_control_env.load(s.domain_name, s.task_name, render_quality=s.render_quality, **common)
 
 
 def plan(s: Settings) -> Plan:

@@ -32,6 +32,7 @@ class Evaluator:
     def __init__(self, make_environment: Callable[[], PixelEnvironment], policy: Policy, greedy: bool) -> None:
         self._make_environment, self._policy, self._greedy = make_environment, policy, greedy
         self._environments: list[PixelEnvironment] = []
+        self.finished = 0  # Episodes of the evaluation that is under way.
 
     def run(
         self,
@@ -46,6 +47,7 @@ class Evaluator:
             self._environments.append(self._make_environment())
         result = Evaluation([0.0] * episodes, [0] * episodes, [])
         for first in range(0, episodes, self.SIDE_BY_SIDE):
+            self.finished = first
             group = dict(zip(range(first, episodes), self._environments))
             generators, steps = {}, {}
             for episode, environment in group.items():

@@ -50,21 +50,34 @@ class RunView(Protocol):
     def pause(self, activity: str | None = None) -> None:
         """The run may be saved and stopped here. If it is, the hook is called again when it resumes."""
 
+    def all_settings(self) -> dict[str, Any]:
+        """Every setting in force, by the name that `--set` takes."""
+
     def weights(self) -> dict[str, np.ndarray]: ...
 
     def save(self) -> None: ...
 
 
 class Hook:
-    """Subclass this, and set one of the two intervals."""
+    """Subclass this, and either set one of the two intervals and define `__call__`, or define `write`."""
 
     every_frames = 0
     every_updates = 0
     at_end = False  # Also when the run ends.
+    only_observes = False  # True promises to change nothing, so that runs with and without the hook are one method.
     state: dict[str, Any] = {}  # Plain JSON data that is saved with the run. Each hook gets a copy of its own.
 
     def check(self, run: RunView) -> None:
         """Before the run starts or resumes. It may refuse the run by raising `pisac.InputError`."""
+
+    def start(self, run: RunView) -> None:
+        """When the run starts or resumes, with `state` restored."""
+
+    def write(self, kind: str, tag: str, value: Any, step: int) -> None:
+        """Gets all that TensorBoard gets: 'scalar', 'text', 'histogram', and 'image' and 'video' as a file's bytes."""
+
+    def close(self) -> None:
+        """However the run ends."""
 
     def __call__(self, run: RunView) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(run).")
@@ -81,14 +94,20 @@ class Hook:
 
 def in_order(settings: Settings, learner: Learner, of_source: dict[str, Hook]) -> dict[str, Hook]:
     """All of a run's hooks by name. The user's come just before the checkpoint, which so holds what they did."""
-    users = {}
-    for index, ctor in enumerate(settings.hooks):
+    users: dict[str, Hook] = {}
+    for ctor in settings.hooks:
         hook = build.part("hooks", ctor, Hook)
         intervals = [count for count in (hook.every_frames, hook.every_updates) if count]
-        if len(intervals) > 1 or not (intervals or hook.at_end) or not all(type(n) is int and n > 0 for n in intervals):
+        if (
+            len(intervals) > 1
+            or not (intervals or hook.at_end or type(hook).write is not Hook.write)
+            or not all(type(n) is int and n > 0 for n in intervals)
+        ):
             raise InputError(f"The hook {type(hook).__name__} needs a whole number as every_frames or every_updates.")
         hook.state = json.loads(json.dumps(hook.state))
-        users[f"{type(hook).__name__}_{index}"] = hook
+        # By its class, so that its state is found again when an observer is added in front of it.
+        earlier = sum(type(other) is type(hook) for other in users.values())
+        users[f"{type(hook).__name__}_{earlier}"] = hook
     ordered = {"summaries": Call(summarize, updates=1), "weights": WatchWeights(learner)}
     for name, hook in of_source.items():
         ordered |= (users if name == "checkpoint" else {}) | {name: hook}
@@ -140,17 +159,19 @@ def summarize(run: RunView) -> None:
 
 def draw_pictures(run: RunView, by_default: Interval) -> None:
     """Without `image_summary_interval`, at the last update before each step in `by_default`, and at the end."""
-    step, interval = run.position.gradient_steps, run.settings.image_summary_interval
+    step, interval, frames = run.position.gradient_steps, run.settings.image_summary_interval, run.frames
     if interval is not None:
-        due = interval and step % interval == 0
+        due = bool(interval and step % interval == 0)
     elif run.plan.agent_steps:
         until_next_update = range(run.position.agent_steps, run.plan.collected_before(step))
-        due = step == run.plan.updates or any(agent_step in by_default for agent_step in until_next_update)
+        evaluated = [n for n in until_next_update if n in by_default or n == run.plan.agent_steps]
+        # The weights are those that the evaluation will see, so the pictures go by its frames.
+        due, frames = bool(evaluated), min(evaluated, default=0) * run.settings.action_repeat
     else:
         due = step == run.plan.updates or step in by_default
     if due and run.latest and run.settings.inputs != "state":
         batch, log = run.latest
-        run.recorder.pictures(pictures.of_update(run.sampler, step - 1, batch, log.images))
+        run.recorder.pictures(pictures.of_update(run.sampler, step - 1, batch, log.images), frames)
 
 
 class Evaluate(Hook):

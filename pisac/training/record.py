@@ -16,7 +16,7 @@ from pisac.config import sources, users_code
 from pisac.config.registry import ActiveConfig
 from pisac.config.syntax import format_value
 from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
-from pisac.storage import checkpoints, snapshots
+from pisac.storage import finish
 from pisac.storage.run_dir import Record, RunDir
 from pisac.training import runtime
 from pisac.training.sources import Source
@@ -82,6 +82,7 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
         "git_commit": _git_commit(),
         "modules": {"pisac": _source_hash(), **hashes},
         "module_folders": folders,
+        "observers": config.observers(),
     }
 
 
@@ -99,7 +100,9 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
         raise InputError(f"{folder.root} was made by `pisac {stored['kind']}`. Choose a new folder.")
     differences = [
         f"{sources.short_key(key)} was {format_value(old)} and is now {format_value(new)}"
-        for key, (old, new) in config.differences(sources.read_stored(folder.config)).items()
+        for key, (old, new) in config.differences(
+            sources.read_stored(folder.config), stored.get("observers", [])
+        ).items()
         if sources.short_key(key) not in (*source.length_settings, *ignore)
     ]
     if stored.get("episodes_hash") != source.facts.get("episodes_hash"):
@@ -111,11 +114,8 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
         )
     reached = (source.plan.agent_steps, source.plan.updates) <= (stored["agent_steps"], stored["gradient_steps"])
     finished = stored["status"] == "finished" and (reached or config.settings.stops_at(stored["latest_return"]))
-    present = {path.name: path.exists() for path in (folder.eval_csv, folder.train_csv)}
-    present |= {"checkpoints/": bool(checkpoints.listing(folder.checkpoints))}
-    present |= {"snapshots/": bool(snapshots.available(folder))}
-    if finished and (lost := [name for name, there in present.items() if not there]):
-        raise InputError(f"{folder.root} has lost {', '.join(lost)}. Restore them from a copy, or choose a new folder.")
+    if finished:
+        finish.check_files(folder)
     return finished
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from pisac import machine, signals
-from pisac.config import checks, registry, sources
+from pisac.config import checks, registry, sources, syntax
 from pisac.core import variables
 from pisac.core.types import Batch, Position, UpdateLog
 from pisac.data import dataset
@@ -24,7 +24,7 @@ from pisac.storage import checkpoints, files
 from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
 from pisac.summaries.recorder import Recorder, check_tags, effective_rank
-from pisac.training import hooks, loop, record, resets, runtime  # noqa: F401  (resets has a gin name)
+from pisac.training import hooks, loop, record, resets, runtime, trackers  # noqa: F401  (two have gin names)
 from pisac.training.sources import Simulation, Source
 
 SAVE_SECONDS = 600
@@ -56,9 +56,10 @@ class Run:
         self.latest: tuple[Batch, UpdateLog] | None = None
         self._saved: dict[str, Any] = {}
         self._profiling = False
-        if stored and record.has_begun(folder, stored):
+        self.resumes = bool(stored and record.has_begun(folder, stored))
+        if self.resumes and not self.finished:
             self._restore(checkpoints.read_newest(folder.checkpoints)[1])
-        elif s.init_encoder_from:
+        elif s.init_encoder_from and not self.resumes:
             model.encoders.start_from(s.init_encoder_from)
         self.recorder = Recorder(folder, self.position, s.action_repeat, self._saved.get("recorder", {}))
         frames = self.plan.agent_steps * s.action_repeat
@@ -70,8 +71,6 @@ class Run:
 
     def _restore(self, checkpoint: checkpoints.Checkpoint) -> None:
         self._saved, self.position = checkpoint.state, Position(**checkpoint.state["position"])
-        if self.finished:
-            return
         if (self.position.agent_steps, self.position.gradient_steps) > (self.plan.agent_steps, self.plan.updates):
             raise InputError(
                 f"{self.folder.root} is already at {checkpoint.state['frames']:,} frames and "
@@ -96,16 +95,23 @@ class Run:
     def frames(self) -> int:
         return self.recorder.frames
 
-    def train(self, write_record: Callable[[dict[str, Any]], None], received: list[int]) -> None:
-        """Runs to the end. `received` lists the signals that have come."""
+    def train(
+        self, write_record: Callable[[dict[str, Any]], None], received: list[int], labels: dict[str, Any]
+    ) -> None:
+        """Runs to the end. `received` lists the signals that have come, and `labels` tell the run from others."""
         s, position = self.settings, self.position
         self._write_record, self._received, self._last_save = write_record, received, time.monotonic()
         self.folder.begin_ledger(self._stored or {"gradient_steps": 0}, self.recorder.event_files)
         self.folder.remove_partial_files()
         files.write_text(self.folder.config, self.config.text())
         checkpoints.delete_after(self.folder, position.agent_steps, position.gradient_steps)
-        self.recorder.open(s.summaries_flush_secs, self.config.text())
         with contextlib.ExitStack() as stack:
+            for hook in self.hooks.values():
+                hook.start(self)
+                stack.callback(hook.close)
+            self.recorder.open(
+                s.summaries_flush_secs, self.config.text(), labels, [hook.write for hook in self.hooks.values()]
+            )
             stack.callback(self._close_quietly)
             stack.enter_context(self.display)
             next_batch = stack.enter_context(dataset.batches(self.sampler, position.gradient_steps))
@@ -161,6 +167,9 @@ class Run:
         elif self.plan.agent_steps and self.position.gradient_steps < self.plan.pretraining_updates:
             activity = f"pretraining {self.position.gradient_steps:,}/{self.plan.pretraining_updates:,}"
         self.display.show(self.recorder.step, self.recorder.train_return, activity)
+
+    def all_settings(self) -> dict[str, Any]:
+        return {sources.short_key(key): syntax.as_plain(value) for key, value in self.config.in_force().items()}
 
     def weights(self) -> dict[str, np.ndarray]:
         weights = variables.read(variables.named(self.learner))
@@ -220,15 +229,15 @@ def train(
             folder.read_record()  # A newer format is refused before even the lock is touched.
             stack.enter_context(folder.lock())
             stored = folder.read_record()
+        print("Starting the task and compiling the update ...", flush=True)
         run = stack.enter_context(prepare(folder, config, make_source, stored))
         if run.finished:
             print(f"This run is already finished, and nothing was changed. {run.source.how_to_extend}")
             return
-        facts = record.make(run.config, run.source, stored) | (labels or {})
-        resumes = stored and record.has_begun(folder, stored)
-        for warning in [*run.warnings, *(record.changes(stored, facts) if stored and resumes else ())]:
+        facts = record.make(run.config, run.source, stored) | {"command": config.digest()} | (labels or {})
+        for warning in [*run.warnings, *(record.changes(stored, facts) if stored and run.resumes else ())]:
             warn(warning)
-        if resumes:
+        if run.resumes:
             print(f"Resuming {folder.root} at {run.frames:,} frames and {run.position.gradient_steps:,} updates.")
         else:
             note = " Its earlier start was stopped before the first step." if stored else ""
@@ -239,4 +248,4 @@ def train(
             if folder.record.exists():
                 raise InputError(f"Another process has just made a run in {folder.root}. Choose another folder.")
         with record.kept_current(folder, facts, warnings) as write_record:
-            run.train(write_record, received)
+            run.train(write_record, received, {key: facts[key] for key in ("task", "variant", "seed")} | facts["grid"])

@@ -28,12 +28,35 @@ def encoder_weights(run, part="forward_encoder"):
 
 
 def test_eval_repeats_the_figure_in_eval_csv_and_films_larger(reference, tmp_path, capsys):
-    assert pisac_command("eval", reference, "--snapshot=600", "--video", tmp_path / "new/a.gif") == 0
+    assert pisac_command("eval", reference, "--snapshot=600", "--out", tmp_path, "--video", tmp_path / "new/a.gif") == 0
     expected = returns_at(reference / "eval.csv", 600)
     assert f"600 frames: return {np.mean(expected):.3f} ± {np.std(expected):.3f}" in capsys.readouterr().out
     assert Image.open(tmp_path / "new/a.gif").size == (320, 320)
     assert pisac_command("eval", reference, "--snapshot=7") == 2
     assert "It has: 600, 1200" in capsys.readouterr().err
+
+
+def test_eval_refuses_a_setting_that_changes_the_networks_or_does_not_exist(reference, tmp_path, capsys):
+    for setting, message in (("frame_stack=2", "does not fit the networks"), ("Backgruond.folder=x", "gin knows no")):
+        assert pisac_command("eval", reference, "--set", setting, "--out", tmp_path) == 2
+        assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_was_trained_under_a_distractor_can_be_evaluated_clean_or_stronger(reference, tmp_path, capsys):
+    run = shutil.copytree(reference, tmp_path / "run")
+    (run / "config.gin").write_text(
+        (run / "config.gin").read_text().replace("distractor = None", "distractor = 'noise'")
+    )
+    clean = f"return {pisac.load_results(run).final_return:.3f} "
+    assert pisac_command("eval", run, "--distractor=NONE", "--distractor=noise", "--set=distractor_strength=2") == 0
+    first, second = (line for line in capsys.readouterr().out.splitlines() if "frames: return" in line)
+    assert (clean in first, "under none " in first, clean in second, "noise_strength=2" in second) == (
+        True,
+        True,
+        False,
+        True,
+    )
 
 
 def test_watch_follows_a_run_until_it_ends_and_goes_on_where_it_left_off(reference, tmp_path, capsys):
@@ -82,20 +105,20 @@ def test_inspect_writes_one_self_contained_page_even_before_the_first_snapshot(r
     before = contents(run)
     assert pisac_command("inspect", run, "--out", tmp_path / "out") == 0
     html = (tmp_path / "out/index.html").read_text()
-    assert len(re.findall("<h2>", html)) == 7 and html.count('class="stop"') == 4
+    assert len(re.findall("<h2>", html)) == 8 and html.count('class="stop"') == 4
     assert set(re.findall(r'(?:src|href)="(.{5})', html)) == {"data:"}
     assert "<run>" not in html and "image/gif" in html and "The true future comes first" in html
     scores = rows(tmp_path / "out/probes.csv")
     assert [row["target"] for row in scores] == ["position", "velocity", "reward"]
     assert scores[0]["trained_r2"] != scores[0]["untrained_r2"]
-    assert contents(run) == before
+    assert {path.parent.name for path, _ in contents(run).items() ^ before.items()} == {"measurements"}
 
 
 def test_a_probe_is_scored_on_held_out_rows():
     generator = np.random.default_rng(0)
     features, held_out = generator.normal(size=(120, 50)), np.arange(120) >= 80
-    assert probes.linear_probe(features, 3 * features[:, :2] + 5, held_out) > 0.999
-    assert probes.linear_probe(features, generator.normal(size=(120, 4)), held_out) < 0
+    assert probes.linear_probe(features, 3 * features[:, :2] + 5, held_out).min() > 0.999
+    assert probes.linear_probe(features, generator.normal(size=(120, 4)), held_out).max() < 0
 
 
 def test_saliency_lights_up_what_the_encoder_reads():

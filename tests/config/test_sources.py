@@ -124,6 +124,8 @@ def test_bindings_without_effect_get_a_warning_each():
         (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
         (["batch_size=1e7"], "GB for a batch"),
         (["dm_control_env.load.task_kwargs={'speed': 1}"], "unexpected keyword argument 'speed'"),
+        (["SPR.weight=2"], "needs @SPR among"),
+        (["distractor=colors+camra"], "Did you mean 'camera'"),
         (["inputs=state"], "Add --config state"),
         (["agent_ctor=@Actor"], "Actor must subclass pisac.agents.interface.Agent"),
         (["hooks=[@Resets]", "Resets.groups=[critics]"], "Did you mean 'critic'"),
@@ -182,3 +184,11 @@ def test_auto_precision_follows_the_hardware_and_then_the_run(fast, expected, mo
 def test_collection_in_frames_is_the_same_at_any_action_repeat(repeat, plan):
     with tiny_config(f"action_repeat={repeat}", "initial_collect_frames=4000", "frames_per_update=4") as active:
         assert (active.settings.random_steps, *active.settings.round) == plan
+
+
+def test_an_objectives_weight_has_a_plain_name():
+    with tiny_config("objectives=[(@SPR, 2), @CURL]", "SPR.weight=1", "CURL.weight=0.5", "CEB.weight=3") as active:
+        assert (
+            "objectives = ((@pisac.ceb_task.CEB, 3.0), @pisac.objectives.SPR, (@pisac.objectives.CURL, 0.5))"
+            in active.text()
+        )

@@ -43,7 +43,7 @@ class Counting:
     def state(self):
         return {"place": np.array([self.episode, self.time])}
 
-    def render(self, height, width, distractor):
+    def render(self, height, width, distractors):
         return np.full((height, width, 3), (self.episode, self.time, 7), np.uint8)
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -5,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 from helpers import run_command
+from PIL import Image
 from tf_agents.environments import utils
 
 from pisac.config import tasks
-from pisac.envs import dm_control_env, renderer
+from pisac.envs import distractors, dm_control_env, renderer
 from pisac.errors import RunFailed
 
 SMALL = {"frame_shape": (24, 24, 3), "render_quality": "plain"}
@@ -87,7 +89,7 @@ def test_a_physics_error_ends_its_episode_like_a_time_limit_and_five_in_a_row_en
         break_an_episode()
 
 
-@pytest.mark.parametrize("kind", ["colors", "camera", "noise", "background"])
+@pytest.mark.parametrize("kind", ["colors", "camera", "noise", "background", "camera+colors"])
 def test_a_distractor_changes_the_looks_repeatably_and_not_the_physics(kind):
     plain, first, second = (
         play(dm_control_env.load("walker", "walk", distractor=k, **SMALL), 6) for k in (None, kind, kind)
@@ -95,6 +97,36 @@ def test_a_distractor_changes_the_looks_repeatably_and_not_the_physics(kind):
     assert [step.reward for step in first] == [step.reward for step in plain]
     np.testing.assert_array_equal(first[-1].observation, second[-1].observation)
     assert np.abs(first[-1].observation.astype(int) - plain[-1].observation).mean() > 1
+
+
+def first_image(**options):
+    return dm_control_env.load("cartpole", "swingup", frame_stack=1, **SMALL, **options).reset().observation.astype(int)
+
+
+def test_strength_scales_every_distractor_from_no_change_upwards():
+    changes = [first_image(distractor="colors+camera+noise+background", distractor_strength=s) for s in (0, 0.2, 1)]
+    none, little, much = (np.abs(image - first_image()).mean() for image in changes)
+    assert none < 0.01 and 2 < little < much / 2
+
+
+def test_a_users_picture_covers_just_what_mujoco_calls_sky_and_floor(tmp_path):
+    Image.new("RGB", (9, 5), (255, 0, 255)).save(tmp_path / "pink.png")
+    distractor = functools.partial(distractors.Background, folder=str(tmp_path))
+    environment = dm_control_env.load("walker", "walk", (48, 48, 3), 1, render_quality="plain", distractor=distractor)
+    covered = (environment.reset().observation == (255, 0, 255)).all(axis=2)
+    physics = environment.simulator._physics
+    objects = physics.render(48, 48, 0, segmentation=True)[..., 0]
+    np.testing.assert_array_equal(covered, np.isin(objects, [-1, physics.model.name2id("floor", "geom")]))
+    assert 0.5 < covered.mean() < 0.99
+
+
+def test_a_users_distractor_gets_the_strength_and_combines_with_ours():
+    class Fog(distractors.Distractor):
+        def edit_image(self, image):
+            return image // int(self.strength)
+
+    expected = first_image(distractor="colors", distractor_strength=2) // 2
+    np.testing.assert_array_equal(first_image(distractor=("colors", Fog), distractor_strength=2), expected)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit():
 
 
 def test_the_docs_quote_the_reports_estimates(tmp_path):
-    page.write([RESULTS], tmp_path, None)
+    page.write([RESULTS], tmp_path)
     reported = (tmp_path / "tables.md").read_text()
     for text in (RESULTS_PAGE, (REPOSITORY / "README.md").read_text()):
         quoted = re.findall(r"[\d.]+ \[[\d.]+, [\d.]+\]", text.replace("*", ""))

@@ -97,3 +97,16 @@ def test_a_table_in_a_sweep_file_can_be_a_dict_value(tmp_path):
         {"size": [1, None]},
         {"g": 2},
     ]
+
+
+def test_a_variants_own_grid_leaves_the_others_with_one_run():
+    runs = expand(
+        "--task=finger_spin", "--variant=spr", "--variant=sac", "--grid=spr:SPR.weight=[0.5, 1]", "--grid=n_step=[3]"
+    )
+    assert [run.name.removeprefix("finger-spin_") for run in runs] == [
+        "spr_weight=0.5_n_step=3_seed0",
+        "spr_weight=1_n_step=3_seed0",
+        "sac_n_step=3_seed0",
+    ]
+    with pytest.raises(InputError, match="names no variant of this sweep. Did you mean 'pisac'"):
+        expand("--task=finger-spin", "--grid=pisca:n_step=[3]")

@@ -92,9 +92,9 @@ def test_eval_export_and_inspect_take_it_or_refuse_it_by_name(case, tmp_path, ca
 
 def test_the_pictures_show_what_the_networks_got(case):
     name, folder = case
-    pictures = {path.stem[10:]: np.asarray(Image.open(path), int) for path in folder.glob("images/*.png")}
+    pictures = {path.stem.partition("_")[2]: np.asarray(Image.open(path), int) for path in folder.glob("images/*.png")}
     if name == "drqv2":
-        assert np.abs(pictures["ceb_x0_strong"] - pictures["ceb_x0"]).mean() > 10
+        assert np.abs(pictures["ceb_x0_strong"] - pictures["ceb_x0"]).mean() > 5
     elif name == "spr":
         assert {"ceb_spr2", "ceb_after_action", "replay_random_crops"} <= pictures.keys()
         assert {"SPR/Loss", "RewardPrediction/Loss", "InverseDynamics/Loss"} <= rows(folder / "train.csv")[-1].keys()

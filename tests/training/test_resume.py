@@ -13,11 +13,11 @@ import time
 import numpy as np
 import pytest
 from helpers import DEBUG, FIXTURES, command, contents, outputs, record, rows, run_command, train, wait_until
-from pisac.training.trainer import Run
 
 import pisac
 from pisac.errors import InputError, Interrupted, RunFailed
 from pisac.storage import checkpoints, run_dir
+from pisac.training.run import Run
 
 KILLED_WHILE_SAVING = """
 import pathlib, signal, sys

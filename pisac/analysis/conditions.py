@@ -1,0 +1,141 @@
+"""`pisac eval` over runs and conditions: what is still to do, and who does it. It needs no TensorFlow."""
+
+import concurrent.futures
+import dataclasses
+import os
+import queue
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pisac import machine
+from pisac.config import sources
+from pisac.config.settings import distractor_parts
+from pisac.config.syntax import format_value
+from pisac.errors import InputError
+from pisac.storage import measurements, snapshots
+from pisac.storage.measurements import Measurement
+from pisac.storage.run_dir import RunDir
+from pisac.summaries.progress import Display
+from pisac.sweep import local
+
+_BYTES_PER_JOB = 2e9
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition:
+    """Changes to a run's settings, as they were typed."""
+
+    distractor: str | None = None  # None leaves the run's own, and 'none' takes it away.
+    configs: Sequence[str] = ()
+    assignments: Sequence[str] = ()
+
+    def config(self) -> sources.Config:
+        config = sources.from_command(None, self.configs, self.assignments)
+        if self.distractor is not None:
+            config += sources.from_assignment(f"distractor={self.distractor}", "--distractor")
+        config.check_plain_settings()
+        return config
+
+    def name(self, folder: RunDir) -> str:
+        """It says what the agent sees, so runs that were trained under different distractors share their names."""
+        changes = self.config()
+        both = sources.read_file(folder.config) + changes
+        kinds = [str(part).rpartition(".")[2].lstrip("@") for part in distractor_parts(both.get("distractor"))]
+        strength = both.get("distractor_strength")
+        others = {
+            sources.short_key(binding.key): format_value(binding.value)
+            for binding in changes.bindings
+            if binding.argument not in ("distractor", "distractor_strength")
+        }
+        scaled = [f"strength={strength:g}"] if kinds and strength != 1 else []
+        return "_".join(["+".join(kinds) or "none", *scaled, *(f"{key}={others[key]}" for key in sorted(others))])
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    conditions: Sequence[Condition]
+    snapshot: int | None = None
+    episodes: int | None = None
+    seed: int | None = None
+    out: Path | None = None
+
+    def measurement(self, folder: RunDir, condition: Condition) -> Measurement | None:
+        """Without its values. None where there is no snapshot to name it by."""
+        available = snapshots.available(folder)
+        frames = max(available, default=None) if self.snapshot is None else self.snapshot
+        if frames is None or frames not in available:
+            return None
+        episodes = self.episodes or sources.read_file(folder.config).get("num_eval_episodes")
+        options = {"seed": self.seed, "episodes": episodes, "weights": measurements.weights_hash(folder, frames)}
+        return Measurement("returns", str(folder.root.resolve()), condition.name(folder), frames, options)
+
+    def done(self, folder: RunDir, condition: Condition) -> Measurement | None:
+        wanted = self.measurement(folder, condition)
+        return wanted and wanted.stored(self.out)
+
+    def arguments(self) -> list[str]:
+        first = self.conditions[0]
+        flags = [("snapshot", self.snapshot), ("episodes", self.episodes), ("seed", self.seed), ("out", self.out)]
+        return [
+            *(f"--{name}={value}" for name, value in flags if value is not None),
+            *(f"--distractor={each.distractor}" for each in self.conditions if each.distractor is not None),
+            *(f"--config={name}" for name in first.configs),
+            *(f"--set={text}" for text in first.assignments),
+        ]
+
+
+def describe(frames: int, returns: Sequence[float], condition: str | None = None) -> str:
+    spread = f"standard deviation of {len(returns)} episodes, from {min(returns):.1f} to {max(returns):.1f}"
+    under = f" under {condition}" if condition else ""
+    return f"{frames:,} frames: return {np.mean(returns):.3f} ± {np.std(returns):.3f}{under} ({spread})"
+
+
+def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> int:
+    """Each run with something missing gets a process of its own. Returns the exit status."""
+    folders = [RunDir(path) for path in runs]
+    missing = [folder for folder in folders if not all(request.done(folder, each) for each in request.conditions)]
+    print(f"Evaluating {len(missing)} of {len(folders)} runs; the others are done.", flush=True)
+    size, gpus = min(jobs or local.default_jobs(_BYTES_PER_JOB), max(1, len(missing))), machine.gpus()
+    slots: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for slot in range(size):
+        slots.put(slot)
+
+    def evaluate(folder: RunDir) -> subprocess.CompletedProcess:
+        slot = slots.get()
+        variables = {machine.THREADS_VARIABLE: str(max(1, machine.cores() // size))} | dict(os.environ)
+        variables |= {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
+        command = [sys.executable, "-m", "pisac", "eval", str(folder.root), *request.arguments()]
+        try:
+            return subprocess.run(command, env=variables, capture_output=True, text=True)
+        finally:
+            slots.put(slot)
+
+    statuses, pool = [0], concurrent.futures.ThreadPoolExecutor(size)
+    with Display("runs", len(missing)) as display:
+        try:
+            waiting = {pool.submit(evaluate, folder): folder for folder in missing}
+            while waiting:
+                display.show(len(missing) - len(waiting), None, "evaluating")
+                for future in concurrent.futures.wait(waiting, 0.25, "FIRST_COMPLETED").done:
+                    name, child = waiting.pop(future).root.name, future.result()
+                    statuses.append(child.returncode if child.returncode in (0, 2) else 1)
+                    for line in child.stdout.splitlines():
+                        if " frames: return " in line:
+                            display.say(f"{name}  {line}")
+                    for line in child.stderr.splitlines()[-3:]:
+                        print(f"{name}: {line}", file=sys.stderr)
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C has reached the children too.
+    return max(statuses)
+
+
+def check_has_policy(folder: RunDir) -> None:
+    if folder.read_record()["kind"] != "train":
+        raise InputError(
+            f"{folder.root} was made by `pisac pretrain`, and has no task or policy. "
+            "Train from it with init_encoder_from."
+        )

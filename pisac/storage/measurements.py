@@ -1,0 +1,72 @@
+"""What `eval` and `inspect` measure of a snapshot, kept as JSON in `measurements/` beside the run."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from pisac import naming
+from pisac.errors import InputError
+from pisac.storage import files
+from pisac.storage.ledger import Ledger
+from pisac.storage.run_dir import RunDir
+
+FOLDER = "measurements"
+_OWNER = "measurement"
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    kind: str  # 'returns' or 'probes'
+    run: str  # Its folder, in full.
+    condition: str
+    frames: int  # The snapshot's.
+    options: dict[str, Any]  # All else that the values depend on.
+    values: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # By episode, or by dimension.
+
+    def path(self, out: Path | None) -> Path:
+        """Under `out`, each run has a folder of its own."""
+        run = Path(self.run)
+        place = run if out is None else out / naming.folder_name([run.parent.name, run.name])
+        named = [f"{key}{self.options[key]}" for key in ("seed", "episodes") if self.options.get(key) is not None]
+        return place / FOLDER / f"{naming.folder_name([self.kind, self.condition, *named])}_{self.frames:09d}.json"
+
+    def stored(self, out: Path | None) -> "Measurement | None":
+        """The same measurement with its values, if it has been made. Someone else's file in its place is refused."""
+        path = self.path(out)
+        if not path.exists():
+            return None
+        if not Ledger(path.parent, _OWNER).owns(path):
+            raise InputError(f"{path} was not written by pisac, or has been changed since. Move it out of the way.")
+        found = read(path)
+        return found if (found.condition, found.options) == (self.condition, self.options) else None
+
+    def keep(self, out: Path | None) -> None:
+        self.stored(out)
+        values = {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in self.values.items()}
+        path, data = (
+            self.path(out),
+            (json.dumps(dataclasses.asdict(self) | {"values": values}, indent=2) + "\n").encode(),
+        )
+        Ledger(files.make_output_folder(path.parent), _OWNER).add(path, data)
+        files.write_bytes(path, data)
+
+
+def weights_hash(folder: RunDir, frames: int) -> str:
+    """A run that is resumed after a kill may write a snapshot anew."""
+    return hashlib.sha256(folder.snapshot(frames).read_bytes()).hexdigest()[:16]
+
+
+def read(path: Path) -> Measurement:
+    try:
+        found = Measurement(**json.loads(path.read_bytes()))
+        values = {
+            name: [math.nan if n is None else float(n) for n in numbers] for name, numbers in found.values.items()
+        }
+        if found.kind == "returns" and not (values.get("return") and all(map(math.isfinite, values["return"]))):
+            raise ValueError("it has no returns")
+        return dataclasses.replace(found, frames=int(found.frames), condition=str(found.condition), values=values)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise files.Damaged(f"{path} is damaged ({error}). Delete it, and measure again.") from None
