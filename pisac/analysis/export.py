@@ -88,13 +88,13 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
     if s.domain_name == "gym":
         rendering: dict[str, Any] = {"method": "env.render(), resized with Pillow's BOX filter"}
     else:
-        plain, camera = s.render_quality == "plain", environment.get("camera_id")
+        plain, camera = s.render_quality != "full", environment.get("camera_id")
         rendering = {
             "method": "physics.render() at supersample times the size, then Pillow's Image.reduce(supersample)",
             "camera_id": dm_control_env.camera_of(s.domain_name) if camera is None else camera,
             "supersample": environment["supersample"],
             "render_flag_overrides": {"shadow": False, "reflection": False} if plain else {},
-            "model.vis.quality": {"offsamples": 0, "shadowsize": 0} if plain else {},
+            "model.vis.quality": dm_control_env.VISUAL_QUALITY[s.render_quality],
         }
     return manifest | {
         "domain_name": s.domain_name,

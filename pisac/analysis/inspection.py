@@ -173,7 +173,9 @@ class _Findings:
             gallery = ""
             for path in sorted(by_moment[moment], key=lambda path: "overview" not in path.name):
                 title, description = pictures.caption(path.stem.partition("_")[2])
-                caption = f"<figcaption>{markup.element('b', title)} {markup.element('span', description)}</figcaption>"
+                caption = (
+                    f"<figcaption>{markup.element('b', f'{title}.')} {markup.element('span', description)}</figcaption>"
+                )
                 gallery += f"<figure>{markup.image(path.read_bytes(), title)}{caption}</figure>"
             heading = f"<p><b>{moment[1]:,} frames</b>, update {moment[0]:,}</p>"
             hidden = "" if moment == moments[-1] else " hidden"

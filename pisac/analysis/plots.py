@@ -117,5 +117,9 @@ def rank_over_training(log: dict[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=(5.6, 2.2))
     axes = figure.subplots()
     axes.plot(log["frames"][logged], log["Encoder/effective_rank"][logged], **style.line(0))
-    axes.set(xlabel="frames", ylabel="effective rank of a batch", ylim=(0, None))
+    axes.set(
+        xlabel="frames",
+        ylabel="effective rank of a batch",
+        ylim=(0, 1.1 * log["Encoder/effective_rank"][logged].max() + 1),
+    )
     return figure

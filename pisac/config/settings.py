@@ -57,8 +57,8 @@ class Settings:
     frame_shape: tuple[Size, Size, Size] = _setting(TASK, (84, 84, 3), "Height, width and channels of one image.")
     frame_stack: Size = _setting(TASK, 3, "Images in an observation, K.")
     action_repeat: Size = _setting(TASK, 4, "Frames in an agent step.")
-    render_quality: Literal["full", "plain"] = _setting(
-        TASK, "full", "'plain' turns off shadows, reflections and multisampling.")
+    render_quality: Literal["full", "plain", "coarse"] = _setting(
+        TASK, "full", "'plain' turns off shadows, reflections and multisampling. 'coarse' also uses fewer polygons.")
     distractor: DistractorKind | Distractors | Function | tuple[DistractorKind | Function, ...] | None = _setting(
         TASK, None, "Changes the task's looks, and not its physics: a kind, several joined by +, a class, or a list.")
     distractor_strength: Weight = _setting(TASK, 1.0, "Multiplies the size of its changes.")

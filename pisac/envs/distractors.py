@@ -103,7 +103,10 @@ class Background(Distractor):
         mixed = np.hstack([np.sin(down), np.cos(down)]).astype(np.float32) @ by_column.reshape(2 * _WAVES, -1).astype(
             np.float32
         )
-        return (127.5 * (1 + np.tanh(mixed))).astype(np.uint8).reshape(height, width, 3)
+        np.tanh(mixed, out=mixed)
+        mixed += 1
+        mixed *= 127.5
+        return mixed.astype(np.uint8).reshape(height, width, 3)
 
 
 _KINDS: dict[str, Callable] = {"colors": Colors, "camera": Camera, "noise": Noise, "background": Background}

@@ -17,6 +17,12 @@ from pisac.errors import InputError
 
 _SUITE_EPISODE_FRAMES = 1000
 _PLAIN = {"shadow": False, "reflection": False}
+# What each render_quality changes in MuJoCo's `model.vis.quality`. A small image's cost is mostly vertices.
+VISUAL_QUALITY = {
+    "full": {},
+    "plain": {"offsamples": 0, "shadowsize": 0},
+    "coarse": {"offsamples": 0, "shadowsize": 0, "numslices": 10, "numstacks": 6, "numquads": 1},
+}
 _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10.
 
 
@@ -24,12 +30,12 @@ class ControlSimulator:
     """A dm_control environment, seen through one of its cameras."""
 
     def __init__(
-        self, environment: Any, camera_id: int | str, plain: bool, supersample: int, size: tuple[int, int]
+        self, environment: Any, camera_id: int | str, quality: str, supersample: int, size: tuple[int, int]
     ) -> None:
         from dm_control.rl import control
 
         self._environment, self._physics_error = environment, control.PhysicsError
-        self._camera_id, self._plain, self._supersample, self._size = camera_id, plain, supersample, size
+        self._camera_id, self._quality, self._supersample, self._size = camera_id, quality, supersample, size
         self._physics: Any = None
         self._cameras: dict[tuple[int, int], Any] = {}
         spec = environment.action_spec()
@@ -46,8 +52,8 @@ class ControlSimulator:
         visual = self._physics.model.vis
         visual.global_.offheight = max(VIDEO_SIZE, self._size[0] * self._supersample)
         visual.global_.offwidth = max(VIDEO_SIZE, self._size[1] * self._supersample)
-        if self._plain:
-            visual.quality.offsamples = visual.quality.shadowsize = 0
+        for name, value in VISUAL_QUALITY[self._quality].items():
+            setattr(visual.quality, name, value)
 
     def reset(self, seed: int) -> None:
         generator = getattr(self._environment, "random_state", None) or getattr(self._environment.task, "random", None)
@@ -75,11 +81,17 @@ class ControlSimulator:
         factor = self._supersample if (height, width) == self._size else 1
         self._distractors = distractors
         camera = self._camera(height * factor, width * factor)
-        image = camera.render(render_flag_overrides=_PLAIN if self._plain else None).copy()  # It reuses its buffer.
+        image = camera.render(
+            render_flag_overrides=None if self._quality == "full" else _PLAIN
+        ).copy()  # It reuses its buffer.
         for distractor in distractors:
             if (backdrop := distractor.backdrop(*image.shape[:2])) is not None:
-                cover = Image.fromarray(self._sky_and_floor(camera) * np.uint8(255 * min(distractor.strength, 1)))
-                image = np.array(Image.composite(Image.fromarray(backdrop), Image.fromarray(image), cover))
+                if distractor.strength < 1:
+                    backdrop = np.rint(image + distractor.strength * (backdrop - image.astype(np.float32))).astype(
+                        np.uint8
+                    )
+                behind = self._sky_and_floor(camera).repeat(3, axis=1).reshape(image.shape)
+                image = np.where(behind, backdrop, image)
         renderer.release()
         return image if factor == 1 else np.asarray(Image.fromarray(image).reduce(factor))
 
@@ -87,8 +99,8 @@ class ControlSimulator:
         """bool [H, W]. Each object is drawn in a colour that is its number plus 1, and the sky in black."""
         import mujoco
 
-        colours = camera.render(render_flag_overrides=_PLAIN | {"segment": True, "idcolor": True})
-        numbers = colours[..., 0] + (colours[..., 1].astype(np.uint16) << 8)
+        colours = camera.render(render_flag_overrides=_PLAIN | {"segment": True, "idcolor": True, "skybox": False})
+        numbers = colours[..., :2].view("<u2")[..., 0]
         behind = numbers == 0
         for geom in camera.scene.geoms:
             if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:
@@ -167,7 +179,7 @@ def load(
         raise InputError("task_kwargs may not hold 'random': each episode is seeded from random_seed. Set that.")
     if env_load_fn is None and f"{domain_name}-{task_name}" not in tasks.SUITE_TASKS:
         raise tasks.unknown_task(f"{domain_name}-{task_name}")
-    renderer.limit_threads(render_quality == "plain")
+    renderer.limit_threads(render_quality != "full")
     renderer.choose()
     from dm_control import suite
 
@@ -186,7 +198,7 @@ def load(
     if camera_id not in (None, *range(len(cameras)), *cameras):
         raise InputError(f"camera_id={camera_id!r} is none of this task's cameras: {dict(enumerate(cameras))}.")
     camera = camera_of(domain_name) if camera_id is None else camera_id
-    simulator = ControlSimulator(environment, camera, render_quality == "plain", supersample, frame_shape[:2])
+    simulator = ControlSimulator(environment, camera, render_quality, supersample, frame_shape[:2])
     looks = distractors.make(distractor, distractor_strength)
     return PixelEnvironment(
         simulator, frame_shape, frame_stack, action_repeat, episode_length, looks, seed, inputs, state_keys

@@ -43,7 +43,10 @@ def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf)
     if by_hours:
         # Seeds run at their own speeds. Outside this span one of them is missing, and the mean would jump.
         start, end = max(xs[0] for xs in own), min(xs[-1] for xs in own)
-        x = x[(start <= x) & (x <= max(start, end))]
+        if start > end:  # They share no span, so each counts with its last evaluation.
+            last = statistics.mean([np.array([curve.returns[-1:] for curve in curves])])
+            return Band(np.array([np.mean([xs[-1] for xs in own])]), last, np.array([len(curves)]))
+        x = x[(start <= x) & (x <= end)]
     x = x[x <= limit]
     x = x[np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))]
     values = np.array([np.interp(x, xs, curve.returns, left=np.nan, right=np.nan) for xs, curve in zip(own, curves)])

@@ -14,7 +14,10 @@ from pisac.summaries.sheet import Picture
 _ROWS = 4
 _CROPS = 6
 _MOST_NUMBERS = 4  # Of an action.
-_SIMILARITY = "A bright diagonal means that each picks out its own. All white means collapse."
+_SIMILARITY = (
+    "A bright diagonal means that each picks out its own. All white means collapse. "
+    "A black column is a row that runs past its episode."
+)
 # Title and description by tag.
 _CAPTIONS = {
     "overview/timeline": (
@@ -38,6 +41,7 @@ _CAPTIONS = {
     "ceb/similarity": ("How likely CEB finds each future for each past", _SIMILARITY),
     "curl/similarity": ("How alike CURL finds the crops of the batch", _SIMILARITY),
 }
+_MATRICES = {"ceb/similarity": ("past", "future"), "curl/similarity": ("one crop", "another crop")}
 # The tags of a decoder's truth and prediction, by the tag of the picture that sets them side by side.
 _DECODERS = {
     "CEB/comparison": ("CEB's decoder", "CEB/y0", "CEB/y0_pred"),
@@ -123,13 +127,9 @@ def of_update(sampler: Sampler, number: int, batch: Batch, reported: dict[str, A
 
     drawn = {tag: _unstacked(images, channels) for tag, images in reported.items()}
     for tag, tiles in drawn.items():
-        if tag in ("ceb/similarity", "curl/similarity"):
-            add(
-                tag,
-                tiles,
-                ["future of row 0, 1, … →" if "ceb" in tag else "crop of row 0, 1, … →"],
-                ["past of\nrow 0, 1, …\n↓"],
-            )
+        if tag in _MATRICES:
+            down, across = _MATRICES[tag]
+            add(tag, tiles, [f"{across} of row 0, 1, … →"], [f"{down} of\nrow 0, 1, …\n↓"])
         else:
             columns = _times(stack, stack) if tag in _CAPTIONS else [f"image {n}" for n in range(len(tiles[0]))]
             add(tag, tiles, columns, [f"row {index}" for index in range(len(tiles))])

@@ -169,3 +169,11 @@ print(sum(name.startswith('llvmpipe') for name in names), zlib.crc32(pixels.toby
     )
     assert (default[0], asked[0]) == ("0", "3")
     assert default[1] == asked[1]
+
+
+def test_coarse_images_are_all_but_plain_ones():
+    plain, coarse = (
+        dm_control_env.load("walker", "walk", (40, 40, 3), render_quality=quality, supersample=2).reset().observation
+        for quality in ("plain", "coarse")
+    )
+    assert 0 < np.abs(plain.astype(int) - coarse).mean() < 3

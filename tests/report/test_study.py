@@ -60,6 +60,8 @@ def test_the_curve_against_hours_has_every_seed_at_every_point():
 
     band = scores.band([seed([1, 2, 3], 0.0), seed([1, 3, 5], 30.0), seed([2, 4, 6], 60.0)], by_hours=True)
     assert (band.x.tolist(), band.estimate.value.tolist()) == ([2, 3], pytest.approx([30, 30]))
+    apart = scores.band([seed([1, 2, 3], 0.0), seed([5, 6, 7], 30.0)], by_hours=True)
+    assert (apart.x.tolist(), apart.estimate.value.tolist(), apart.seeds.tolist()) == ([5], [15], [2])
 
 
 def test_published_files_are_read_as_they_are(tmp_path):
