@@ -35,9 +35,11 @@ def read_rows(path: Path, most: int | None = None) -> tuple[list[str], list[Row]
     reader = csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))
     try:
         header = [tables.unquote(name) for name in next(reader, [])]
-        if header[:1] != ["frames"]:
-            raise _damaged(path, "is damaged: it does not start with the column 'frames' and a comma")
-        lines = itertools.islice(filter(None, reader), most)
+        if header[:1] != ["frames"] or "" in header or " agent_steps" in header:
+            raise _damaged(
+                path, "is damaged: its header is not as pisac wrote it, with 'frames' first and commas between"
+            )
+        lines = itertools.islice(filter(any, reader), most)
         rows = [{name: _number(cell) for name, cell in zip(header, line, strict=True) if cell} for line in lines]
     except files.Damaged:
         raise

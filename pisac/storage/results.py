@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pisac.storage import logs
+from pisac.storage.files import Damaged
 from pisac.storage.run_dir import RunDir
 
 
@@ -25,8 +26,33 @@ class Results:
         return float(self.eval["return"][frames == frames[-1]].mean()) if len(frames) else None
 
 
+def evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...]:
+    """Each evaluation's frames, count of episodes, mean return and seconds, checked against run.json."""
+
+    def damaged(problem: str) -> Damaged:
+        return Damaged(f"{folder.eval_csv} is damaged: {problem}.")
+
+    latest, written = record.get("latest_return"), record.get("eval_log", {})
+    logs.Log(
+        folder.eval_csv, logs.EVAL_COLUMNS, written.get("rows", 0), written.get("checksum"), record.get("frames", 0)
+    )
+    rows = logs.read_rows(folder.eval_csv)[1] if folder.eval_csv.exists() or latest is not None else []
+    table = np.array([[row.get(name, np.nan) for row in rows] for name in ("frames", "episode", "return", "seconds")])
+    if not np.isfinite(table).all():
+        raise damaged("it has an empty cell, or a number that is not finite")
+    frames, first, position, counts = np.unique(table[0], True, True, True)
+    if (table[1] != np.arange(len(rows)) - first[position]).any():
+        raise damaged("rows are missing, doubled or out of order")
+    returns, seconds = (np.bincount(position, column) / counts for column in table[2:])
+    ends_early = record.get("status") == "finished" and record.get("frames") not in frames[-1:]
+    if latest is not None and (ends_early or not np.isclose(returns, latest, rtol=1e-6).any()):
+        raise damaged("it lacks the last evaluation that run.json records")
+    return frames.astype(np.int64), counts, returns, seconds
+
+
 def load_results(root_dir: str | os.PathLike) -> Results:
-    """Reads a run, finished or not."""
+    """Reads a run, finished or not. One whose eval.csv is damaged is refused."""
     folder = RunDir(root_dir)
     record = dict(folder.read_record())
+    evaluations(folder, record)
     return Results(record, *(logs.read(path) if path.exists() else {} for path in (folder.eval_csv, folder.train_csv)))

@@ -7,6 +7,7 @@ import sys
 import pytest
 from helpers import REPOSITORY, make_run, record
 
+import pisac
 from pisac.errors import InputError
 from pisac.report import page, runs
 
@@ -157,6 +158,8 @@ def test_a_damaged_log_is_named_and_gives_no_score(change, tmp_path):
     curves, (note,) = runs.read_runs([tmp_path])
     assert [curve.seed for curve in curves] == [11]
     assert note.startswith("seed10 is left out") and "eval.csv is damaged" in note
+    with pytest.raises(InputError, match="eval.csv is damaged"):
+        pisac.load_results(log.parent)
 
 
 def test_a_log_that_lacks_a_whole_evaluation_has_no_mean(tmp_path):
