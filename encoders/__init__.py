@@ -1,8 +1,11 @@
 """Networks between pixels and vectors. They know nothing of reinforcement learning."""
 
+from pisac import compat
 from pisac.encoders.conv import FRNConv
 from pisac.encoders.decoders import SimpleDeconv
 from pisac.encoders.heads import MVNormalDiagParamHead
 from pisac.encoders.relu import ReluConv
+
+compat.after_tf_agents()
 
 __all__ = ["FRNConv", "MVNormalDiagParamHead", "ReluConv", "SimpleDeconv"]

@@ -14,6 +14,9 @@ if platform.machine() == "x86_64":
 import gym_notices.notices  # noqa: E402
 
 import pisac.config.settings  # noqa: E402, F401  (registers train_pisac.train_eval with gin)
+from pisac import compat  # noqa: E402
+
+compat.before_tensorflow()
 
 # tf-agents imports the retired Gym, which prints a notice about a library that our users never call.
 gym_notices.notices.notices.clear()

@@ -1,9 +1,11 @@
 """What this computer offers: cores, memory and GPUs, within the limits of a container."""
 
 import contextlib
+import itertools
 import math
 import os
 import platform
+import re
 import subprocess
 from pathlib import Path
 
@@ -22,12 +24,14 @@ def _cgroup_values(name: str, root: Path) -> list[list[str]]:
             _, controller, path = line.split(":", 2)
             own = Path(controller.split(",")[0], path.lstrip("/"))
             folders |= {root / folder for folder in (own, *own.parents)}
-    return [(folder / name).read_text().split() for folder in folders if os.access(folder / name, os.R_OK)]
+    return [(folder / name).read_text().split() for folder in sorted(folders) if os.access(folder / name, os.R_OK)]
 
 
 def cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [int(quota) / int(period) for quota, period in _cgroup_values("cpu.max", cgroups) if quota != "max"]
+    first_version = zip(*(_cgroup_values(f"cpu.cfs_{name}_us", cgroups) for name in ("quota", "period")))
+    limits = [*_cgroup_values("cpu.max", cgroups), *(quota + period for quota, period in first_version)]
+    quotas = [int(quota) / int(period) for quota, period in limits if quota not in ("max", "-1")]
     return min([visible, *map(math.ceil, quotas)])
 
 
@@ -68,6 +72,13 @@ def gpus() -> list[str]:
         return []
     present = [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not present:
+    if visible is None:
         return present
-    return [card for card in visible.replace(" ", "").split(",") if card and card != "-1"]
+    # CUDA takes numbers and the starts of UUIDs, and stops at the first entry that names no card.
+    uuids = re.findall(r"UUID: ([\w/-]+)", listing)
+    return list(
+        itertools.takewhile(
+            lambda card: card in present or (len(card) > 4 and any(uuid.startswith(card) for uuid in uuids)),
+            visible.replace(" ", "").split(","),
+        )
+    )

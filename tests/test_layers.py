@@ -8,7 +8,7 @@ from helpers import REPOSITORY
 
 # Lowest first, as in docs/architecture.md.
 LAYERS = [
-    "config configs errors machine naming signals __init__",
+    "compat config configs errors machine naming signals __init__",
     "core agent",
     "encoders storage",
     "envs data",

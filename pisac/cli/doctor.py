@@ -12,9 +12,21 @@ from pisac import machine
 from pisac.envs import renderer
 from pisac.errors import InputError
 
-_REINSTALL = "Delete .venv and run scripts/pisac again, or run `pip install -r requirements.txt` in the checkout."
+_REINSTALL = "Delete .venv and run scripts/pisac again. In an environment of your own, run `pip install` again."
 _PAPER_RUN_GB = 4.5
 _LEAST_DISK_GB = 2.0
+
+# A convolution needs cuDNN, and a compiled one ptxas and libdevice too.
+_TRIAL = """
+import pisac, tf_agents, tensorflow as tf
+from pisac.training import runtime
+runtime.start(1)
+print(len(tf.config.list_physical_devices("GPU")), flush=True)
+convolve = lambda x: tf.exp(tf.nn.conv2d(x, tf.ones([3, 3, 4, 4]), 1, "VALID"))
+convolve(tf.zeros([1, 8, 8, 4])).numpy()
+print("convolved", flush=True)
+tf.function(convolve, autograph=False, jit_compile=True)(tf.zeros([1, 8, 8, 4])).numpy()
+"""
 
 
 class Problem(Exception):
@@ -22,8 +34,10 @@ class Problem(Exception):
 
 
 def _python() -> str:
-    if sys.version_info[:2] != (3, 11):
-        raise Problem(f"This is {platform.python_version()}, and tf-agents needs 3.11. Try `uv python install 3.11`.")
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        raise Problem(
+            f"This is {platform.python_version()}, and pisac needs 3.11 to 3.13. Try `uv python install 3.11`."
+        )
     return f"{platform.python_version()} on {machine.cpu_name()}, {machine.cores()} cores"
 
 
@@ -32,7 +46,7 @@ def _libraries() -> str:
 
     found, wrong = [], []
     for requirement in map(Requirement, importlib.metadata.requires("pisac") or []):
-        if requirement.marker is None:
+        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
             try:
                 version = importlib.metadata.version(requirement.name)
             except importlib.metadata.PackageNotFoundError:
@@ -47,19 +61,23 @@ def _libraries() -> str:
 
 
 def _tensorflow() -> str:
-    code = (
-        "import pisac, tf_agents, tensorflow as tf; tf.ones(2) + 1; print(len(tf.config.list_physical_devices('GPU')))"
-    )
-    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    child = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True, timeout=900)
+    steps, present = child.stdout.split(), len(machine.gpus())
     if child.returncode:
         cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
-        raise Problem(f"It does not load ({cause}). {_REINSTALL}")
-    usable, present = int(child.stdout.split()[-1]), len(machine.gpus())
-    if present and not usable:
-        raise Problem(f"It sees none of the {present} NVIDIA GPUs. Run `pip install -e '.[gpu]'` in the checkout.")
-    return (
-        f"loads, and sees {usable} GPUs; the CPU has {'' if machine.cpu_has_bfloat16() else 'no '}bfloat16 instructions"
-    )
+        if not steps:
+            raise Problem(f"It does not load ({cause}). {_REINSTALL}")
+        raise Problem(
+            f"It loads, but a {'compiled ' if 'convolved' in steps else ''}convolution fails ({cause}). {_REINSTALL}"
+        )
+    if present and not int(steps[0]):
+        has_cuda = any(found.name.startswith("nvidia-cudnn") for found in importlib.metadata.distributions())
+        fix = (
+            "CUDA's libraries are installed, so check the driver's version." if has_cuda else "Run `scripts/setup gpu`."
+        )
+        raise Problem(f"It sees none of the {present} NVIDIA GPUs. {fix}")
+    instructions = "" if machine.cpu_has_bfloat16() else "no "
+    return f"convolves, and sees {steps[0]} GPUs; the CPU has {instructions}bfloat16 instructions"
 
 
 def _renderer() -> str:

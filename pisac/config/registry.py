@@ -19,6 +19,7 @@ import gin
 import numpy as np
 from gin import config as gin_state
 
+from pisac import compat
 from pisac.config import sources, syntax, users_code, values
 from pisac.config.settings import CALLBACKS, FIELDS, TARGET, Settings, changes_learning
 from pisac.config.sources import Config
@@ -334,6 +335,7 @@ def _for_gin(value: Any) -> Any:
 
 def _import(statement: syntax.Import) -> None:
     try:
+        compat.before_import(statement.module)
         importlib.import_module(statement.module)
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(error.name or "")

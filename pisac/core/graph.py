@@ -27,8 +27,9 @@ class UpdateGraph:
             variables.assign(state, before)
 
     def compiles_with_xla(self) -> bool:
+        """As far as the stage at which a GPU's own compilers and libraries have had their say."""
         try:
-            self._traced.experimental_get_compiler_ir(*tf.nest.flatten(self._spec))("hlo")
+            self._traced.experimental_get_compiler_ir(*tf.nest.flatten(self._spec))("optimized_hlo")
         except (ValueError, tf.errors.OpError):
             return False
         return True

@@ -16,10 +16,23 @@ def gaussian_log_density(x: tf.Tensor, loc: tf.Tensor, scale: tf.Tensor) -> tf.T
 def pairwise_log_density(x: tf.Tensor, loc: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
     """log N(x_i; loc_j, scale_j) at [i, j]: [B, Z] -> [B, B]. The square is expanded, so no B×B×Z tensor is made."""
     precision = 1 / tf.square(scale)
-    of_both = tf.matmul(
-        tf.concat([tf.square(x), x], axis=1), tf.concat([-0.5 * precision, loc * precision], axis=1), transpose_b=True
-    )
-    return of_both + gaussian_log_density(0.0, loc, scale)
+    left, right = tf.concat([tf.square(x), x], axis=1), tf.concat([-0.5 * precision, loc * precision], axis=1)
+    if tf.config.list_logical_devices("GPU"):
+        left, right = split_for_tf32(left, right)
+    return tf.matmul(left, right, transpose_b=True) + gaussian_log_density(0.0, loc, scale)
+
+
+def split_for_tf32(left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Factors with the same product of rows, which survives a GPU's rounding of each factor to 10 bits.
+
+    An expanded square needs that, since its terms cancel.
+    """
+
+    def leading_bits(x: tf.Tensor) -> tf.Tensor:
+        return tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(tf.stop_gradient(x), tf.int32), -(2**13)), tf.float32)
+
+    high_left, high_right = leading_bits(left), leading_bits(right)
+    return tf.concat([high_left, high_left, left - high_left], 1), tf.concat([high_right, right - high_right, right], 1)
 
 
 def squashed_sample(

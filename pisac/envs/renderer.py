@@ -1,22 +1,31 @@
 """Finds an OpenGL backend that draws. Each candidate is tried in a child process, since a bad driver can crash."""
 
+import ctypes
 import functools
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 import time
 from typing import NamedTuple
 
-from pisac import machine
+import psutil
+
+from pisac import compat, machine
 from pisac.errors import InputError, warn
 
 INSTALL_HINT = (
     "On Debian or Ubuntu: sudo apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri. "
     "On Fedora: sudo dnf install mesa-libEGL mesa-dri-drivers."
 )
+_GPU_HINT = (
+    "EGL needs NVIDIA's libEGL_nvidia.so.0, and /usr/share/glvnd/egl_vendor.d/10_nvidia.json to name it, which Colab "
+    "lacks. In Docker, add `graphics` to NVIDIA_DRIVER_CAPABILITIES."
+)
+_EGL_CUDA_DEVICE_NV = 0x323A
 _SCENE = """<mujoco><worldbody><light pos="0 0 2"/><geom type="plane" size="1 1 .1"/>
 <geom size=".2" pos="0 0 .3" rgba="1 0 0 1"/></worldbody></mujoco>"""
 
@@ -25,6 +34,7 @@ class Renderer(NamedTuple):
     backend: str
     name: str
     milliseconds: float  # Per 84×84 image of a small scene.
+    llvm_users: list[str]  # The files of LLVM and of the drivers that use it.
 
     @property
     def in_software(self) -> bool:
@@ -43,10 +53,17 @@ def _candidates() -> list[dict[str, str]]:
         raise InputError(f"PYOPENGL_PLATFORM={platform} rules out headless rendering. Unset it, or set MUJOCO_GL.")
     candidates = [{"MUJOCO_GL": backend} for backend in backends]
     cards = machine.gpus() if backends[0] == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ else []
-    if cards and cards[0].isdecimal():
-        # EGL ignores CUDA_VISIBLE_DEVICES.
-        candidates.insert(0, {"MUJOCO_GL": "egl", "MUJOCO_EGL_DEVICE_ID": cards[0]})
+    if cards and (device := _in_child("device", {"PYOPENGL_PLATFORM": "egl"}).stdout.strip()).isdecimal():
+        candidates.insert(0, {"MUJOCO_GL": "egl", "MUJOCO_EGL_DEVICE_ID": device})
     return candidates
+
+
+def _in_child(task: str, variables: dict[str, str]) -> subprocess.CompletedProcess:
+    command = [sys.executable, "-m", __name__, task]
+    try:
+        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, 1, "", "it hung")
 
 
 def limit_threads(plain: bool) -> None:
@@ -63,25 +80,17 @@ def choose() -> Renderer:
     """Sets MUJOCO_GL, which dm_control reads at import. A value that the user set is kept."""
     failures = []
     for variables in _candidates():
-        try:
-            child = subprocess.run(
-                [sys.executable, "-m", __name__],
-                env=os.environ | variables,
-                capture_output=True,
-                text=True,
-                timeout=120,
-            )
-            if child.returncode == 0:
-                os.environ.update(variables)
-                if loaded := sys.modules.get("dm_control._render"):
-                    importlib.reload(loaded)  # Left to itself it picks GLFW, even with no display.
-                renderer = Renderer(**json.loads(child.stdout.splitlines()[-1]))
-                if renderer.in_software and machine.gpus():
-                    warn(f"A GPU is present, but {renderer.name} draws on the CPU. Install the driver's EGL library.")
-                return renderer
-            cause = (child.stderr.strip().splitlines() or [f"crashed with status {child.returncode}"])[-1]
-        except subprocess.TimeoutExpired:
-            cause = "it hung"
+        child = _in_child("draw", variables)
+        if child.returncode == 0:
+            os.environ.update(variables)
+            if loaded := sys.modules.get("dm_control._render"):
+                importlib.reload(loaded)  # Left to itself it picks GLFW, even with no display.
+            renderer = Renderer(**json.loads(child.stdout.splitlines()[-1]))
+            compat.before_drawing(renderer.llvm_users)
+            if renderer.in_software and machine.gpus():
+                warn(f"A GPU is present, but {renderer.name} draws on the CPU. {_GPU_HINT}")
+            return renderer
+        cause = (child.stderr.strip().splitlines() or [f"crashed with status {child.returncode}"])[-1]
         failures.append(f"{variables.get('MUJOCO_GL', 'default')}: {cause}")
     unset = " Unset MUJOCO_GL to let pisac choose." if os.environ.get("MUJOCO_GL") else ""
     raise InputError(f"No OpenGL backend works ({'; '.join(failures)}).{unset} {INSTALL_HINT}")
@@ -116,8 +125,24 @@ def _probe() -> None:
     with physics.contexts.gl.make_current() as context:
         name = context.call(GL.glGetString, GL.GL_RENDERER).decode()
     physics.free()
-    print(json.dumps(Renderer(_render.BACKEND, name, milliseconds)._asdict()))
+    loaded = {region.path for region in psutil.Process().memory_maps()} if sys.platform == "linux" else set()
+    llvm_users = sorted(path for path in loaded if re.search(r"libLLVM|libgallium|libOSMesa|_dri\.so", path))
+    print(json.dumps(Renderer(_render.BACKEND, name, milliseconds, llvm_users)._asdict()))
+
+
+def _print_device() -> None:
+    """EGL's number for the first card that CUDA may use. EGL counts cards in an order of its own, and sees them all."""
+    from mujoco.egl import egl_ext
+    from OpenGL import EGL
+
+    signature = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_ssize_t))
+    query = signature(EGL.eglGetProcAddress("eglQueryDeviceAttribEXT"))
+    for number, device in enumerate(egl_ext.eglQueryDevicesEXT()):
+        of_cuda = ctypes.c_ssize_t(-1)
+        if query(ctypes.cast(device, ctypes.c_void_p), _EGL_CUDA_DEVICE_NV, of_cuda) and of_cuda.value == 0:
+            print(number)
+            return
 
 
 if __name__ == "__main__":
-    _probe()
+    _print_device() if sys.argv[1] == "device" else _probe()

@@ -26,6 +26,8 @@ def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.
     variables = {machine.THREADS_VARIABLE: str(threads)}
     if gpu is not None:
         variables["CUDA_VISIBLE_DEVICES"] = gpu  # The renderer follows it.
+    # Dask sets this for its workers. It makes glibc give back the update's buffers, which then fault in again.
+    inherited = {name: value for name, value in os.environ.items() if name != "MALLOC_TRIM_THRESHOLD_"}
     point.log.parent.mkdir(parents=True, exist_ok=True)
     with point.log.open("ab") as log:
         return subprocess.Popen(
@@ -34,7 +36,7 @@ def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.
             stdout=log,
             stderr=log,
             cwd=point.working_directory,
-            env=_ENVIRONMENT | dict(os.environ) | variables,
+            env=_ENVIRONMENT | inherited | variables,
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops each run once.
         )
 

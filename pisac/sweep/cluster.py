@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import time
 import uuid
 from typing import Any
@@ -14,6 +15,8 @@ from pisac.sweep.points import Point
 
 _RESUBMISSIONS = 5  # On top of the three worker deaths that Dask allows a task.
 _STOP_SECONDS = 60
+_SLOTS: dict[int, int] = {}  # On a worker: a number for each of its threads, which picks its card.
+_SLOTS_LOCK = threading.Lock()
 
 
 def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | None:
@@ -23,9 +26,11 @@ def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | N
     stop = distributed.Event(stop_name)
     if stop.is_set():
         return None
-    slots = distributed.get_worker().state.nthreads
+    slots, gpus = distributed.get_worker().state.nthreads, machine.gpus()
+    with _SLOTS_LOCK:
+        slot = _SLOTS.setdefault(threading.get_ident(), len(_SLOTS))
     own = machine.threads() if os.environ.get(machine.THREADS_VARIABLE) else max(1, machine.cores() // slots)
-    process = child.start_run(point, threads or own)
+    process = child.start_run(point, threads or own, gpus[slot % len(gpus)] if gpus else None)
     try:
         while process.poll() is None and not stop.is_set():
             time.sleep(0.5)

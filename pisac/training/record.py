@@ -74,6 +74,8 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
         "action_minimum": model.policy.action_spec.minimum.tolist(),
         "action_maximum": model.policy.action_spec.maximum.tolist(),
         "precision": model.learner.options.precision,
+        "device": runtime.device_name(),
+        "compiler": "XLA" if model.learner.options.xla else "TensorFlow's graph" if s.use_tf_functions else "none",
         **source.facts,
         "versions": {"pisac": pisac.__version__, "python": platform.python_version(), **versions},
         "hardware": {"cpu": machine.cpu_name(), "architecture": platform.machine(), "gpus": runtime.gpu_names()},
@@ -84,6 +86,11 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
         "module_folders": folders,
         "observers": config.observers(),
     }
+
+
+def summary(facts: dict[str, Any]) -> str:
+    named = [f"{key} {facts[key]}" for key in ("device", "precision", "compiler", "renderer") if key in facts]
+    return f"Using {'; '.join(named)}."
 
 
 def has_begun(folder: RunDir, stored: Record) -> bool:
@@ -131,6 +138,8 @@ def changes(stored: Record, now: dict[str, Any]) -> list[str]:
         | {key: record.get(key) for key in ("threads", "threads_per_op", "renderer")}
         for record in (stored, now)
     )
+    if stored.get("compiler", now["compiler"]) != now["compiler"]:  # XLA draws other noise from the same seed.
+        old["compiler"], new["compiler"] = stored["compiler"], now["compiler"]
     if differing := [f"{key} was {old.get(key)} and is {value}" for key, value in new.items() if old.get(key) != value]:
         found.append(f"The numbers may differ from an unbroken run's: {'; '.join(differing)}.")
     return found

@@ -235,13 +235,18 @@ def train(
             print(f"This run is already finished, and nothing was changed. {run.source.how_to_extend}")
             return
         facts = record.make(run.config, run.source, stored) | {"command": config.digest()} | (labels or {})
-        for warning in [*run.warnings, *(record.changes(stored, facts) if stored and run.resumes else ())]:
+        for warning in [
+            *run.warnings,
+            *runtime.warnings(),
+            *(record.changes(stored, facts) if stored and run.resumes else ()),
+        ]:
             warn(warning)
         if run.resumes:
             print(f"Resuming {folder.root} at {run.frames:,} frames and {run.position.gradient_steps:,} updates.")
         else:
             note = " Its earlier start was stopped before the first step." if stored else ""
             print(f"Starting {folder.root} with seed {run.settings.seed}.{note}")
+        print(record.summary(facts), flush=True)
         received = stack.enter_context(signals.requests_to_stop())
         if not stored:
             stack.enter_context(folder.lock())

@@ -1,8 +1,9 @@
-"""TensorFlow's process-wide set-up: threads and GPU memory."""
+"""TensorFlow's process-wide set-up: threads and devices."""
 
 import contextlib
 import logging
 import os
+import re
 
 import tensorflow as tf
 
@@ -19,6 +20,7 @@ def start(threads: int) -> None:
     with contextlib.suppress(RuntimeError):
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+        tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[:1], "GPU")  # A run uses one card.
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_inter_op_parallelism_threads(threads)
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get("TF_NUM_INTRAOP_THREADS", 1)))
@@ -33,5 +35,24 @@ def threads_per_op() -> int:
 
 
 def gpu_names() -> list[str]:
-    gpus = tf.config.list_physical_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
     return [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
+
+
+def device_name() -> str:
+    return ", ".join(gpu_names()) or machine.cpu_name()
+
+
+def warnings() -> list[str]:
+    """What TensorFlow would say of the GPU, if its own notices were not hidden."""
+    gpus = tf.config.get_visible_devices("GPU")
+    if machine.gpus() and not gpus:
+        return ["A GPU is present, but TensorFlow cannot use it, and this run trains on the CPU. Try `pisac doctor`."]
+    built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    newest = max((int(re.sub(r"\D", "", name)) // 10 for name in built if name.startswith("sm_")), default=0)
+    return [
+        f"This TensorFlow has no native code for {name}, so its first start compiles for minutes, or fails with "
+        "CUDA_ERROR_INVALID_PTX. PISAC_PYTHON=python3.12 brings a newer TensorFlow."
+        for gpu, name in zip(gpus, gpu_names())
+        if tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))[0] > newest
+    ]

@@ -60,3 +60,18 @@ def test_pixel_error_averages_channels_and_sums_pixels():
 def test_effective_rank_counts_equally_used_directions():
     assert effective_rank(np.vstack([np.eye(3, 8), -np.eye(3, 8)])) == pytest.approx(3)
     assert effective_rank(np.ones((5, 8))) == 0
+
+
+def test_split_factors_keep_their_product_and_its_gradient_under_tf32():
+    def product(left, right):
+        rounded = ((np.asarray(x).view(np.int32) + 2**12 & -(2**13)).view(np.float32) for x in (left, right))
+        return np.inner(*(x.astype(np.float64) for x in rounded))
+
+    left, right = tf.unstack(tf.random.stateless_normal([2, 6, 50], [0, 0]) * 100)
+    exact = np.inner(np.float64(left), np.float64(right))
+    errors = [np.abs(product(*pair) - exact).max() for pair in ((left, right), losses.split_for_tf32(left, right))]
+    assert errors[1] < errors[0] / 200
+    with tf.GradientTape() as tape:
+        tape.watch([left, right])
+        total = tf.reduce_sum(tf.multiply(*losses.split_for_tf32(left, right)))
+    np.testing.assert_allclose(tape.gradient(total, [left, right]), [right, left], rtol=1e-6)

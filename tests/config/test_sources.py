@@ -1,4 +1,5 @@
 import argparse
+import os
 
 import pytest
 from helpers import tiny_config
@@ -9,7 +10,7 @@ from pisac.core.types import Spaces
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.sweep import points
-from pisac.training import build, run
+from pisac.training import build, run, runtime
 
 RELEASE_STYLE = """
 import gin.tf.external_configurables
@@ -192,3 +193,24 @@ def test_an_objectives_weight_has_a_plain_name():
             "objectives = ((@pisac.ceb_task.CEB, 3.0), @pisac.objectives.SPR, (@pisac.objectives.CURL, 0.5))"
             in active.text()
         )
+
+
+def test_a_quota_of_the_first_cgroup_version_counts(tmp_path):
+    (tmp_path / "cpu.cfs_period_us").write_text("100000\n")
+    for quota, expected in (("50000", 1), ("-1", len(os.sched_getaffinity(0)))):
+        (tmp_path / "cpu.cfs_quota_us").write_text(quota)
+        assert machine.cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("visible", "cards"), [("1, 0", ["1", "0"]), ("0,7,1", ["0"]), ("GPU-bb", ["GPU-bb"]), ("none", []), ("", [])]
+)
+def test_only_real_cards_count_and_an_unused_one_is_told(visible, cards, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A (UUID: GPU-aa1)'; echo 'GPU 1: B (UUID: GPU-bb2)'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert machine.gpus() == cards
+    assert ["trains on the CPU" in warning for warning in runtime.warnings()] == [True] * bool(
+        cards and not runtime.gpu_names()
+    )

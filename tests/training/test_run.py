@@ -78,7 +78,10 @@ def test_tensorboard_has_every_tag_against_frames(reference):
 
 def test_redirected_output_is_plain_and_has_no_library_noise(reference):
     lines = (reference.parent / "terminal.txt").read_text().splitlines()
-    assert all("frames" in line or line.endswith(" ...") or str(reference) in line for line in lines), lines
+    assert all(
+        "frames" in line or line.endswith(" ...") or line.startswith("Using device ") or str(reference) in line
+        for line in lines
+    ), lines
     assert f"Final return: {pisac.load_results(reference).final_return:.1f} after 1,200 frames" in lines
     assert "\x1b" not in "".join(lines)
 
