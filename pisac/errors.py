@@ -71,6 +71,11 @@ def as_bad_input() -> Iterator[None]:
         raise InputError(f"These settings cannot be built: {describe(error)}{users_line(error)}") from error
 
 
+def announce(activity: str) -> None:
+    """Says what is taking time. At a terminal it stays out of a pipe; in a log it stays out of the errors."""
+    print(f"{activity} ...", file=sys.stderr if sys.stderr.isatty() else sys.stdout, flush=True)
+
+
 def warn(message: str) -> None:
     """The one way to warn. Within a run, each warning is given once, and kept in run.json."""
     if not any(message in collected for collected in _collections):

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from pisac.config.sources import Config
+from pisac.errors import announce
 from pisac.storage import finish
 from pisac.storage.run_dir import RunDir
 
 
 def announce_tensorflow() -> None:
     if "tensorflow" not in sys.modules:
-        print("Loading TensorFlow ...", flush=True)
+        announce("Loading TensorFlow")
 
 
 def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = None) -> None:

@@ -102,6 +102,9 @@ class Learner(tf.Module):
         with variables.seeded(self._settings.seed, "first update"):
             graph = self.graph(*kind)
             graph.rehearse(variables.named(self))
+        kept = set(map(id, variables.named(self).values()))
+        if stray := [variable.name for variable in graph.trainable_variables() if id(variable) not in kept]:
+            warn(f"The update reads {stray[0]}, which is in no part's attributes, and so is neither trained nor saved.")
         if variables.trainable(self).keys() != trained:  # Some layers make their weights when they are first called.
             self._make_optimizers()
         grouped = {id(variable) for group in self.agent.groups for variable in self.variables_of(group).values()}

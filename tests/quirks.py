@@ -42,14 +42,16 @@ gymnasium.register("SliderWithNoModes-v0", lambda: Slider())
 
 @gin.configurable
 class LateHead(Objective):
-    """Keras makes the head's weights at its first call. `spare` is in no loss."""
+    """Keras makes the head's weights at its first call. `spare` is in no loss, and `hidden` in no attribute."""
 
     def __init__(self, context, with_spare=False):
         super().__init__()
         self.head, self.spare = tf.keras.layers.Dense(1), tf.Variable(1.0) if with_spare else None
+        hidden = tf.Variable(1.0, name="in_a_closure")
+        self.aim = lambda: hidden if with_spare else 1.0
 
     def loss(self, features, batch, noise):
-        return Output(tf.reduce_mean(tf.square(self.head(features) - batch.rewards[:, :1] - 1)))
+        return Output(tf.reduce_mean(tf.square(self.head(features) - batch.rewards[:, :1] - self.aim())))
 
 
 @gin.configurable

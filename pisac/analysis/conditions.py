@@ -91,7 +91,7 @@ class Request:
 def describe(frames: int, returns: Sequence[float], condition: str | None = None) -> str:
     spread = f"standard deviation of {len(returns)} episodes, from {min(returns):.1f} to {max(returns):.1f}"
     under = f" under {condition}" if condition else ""
-    return f"{frames:,} frames: return {np.mean(returns):.3f} ± {np.std(returns):.3f}{under} ({spread})"
+    return f"{frames:,} frames: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){under}"
 
 
 def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pisac import launch, naming
 from pisac.config import sources, syntax, tasks, values
 from pisac.config.settings import FIELDS, changes_learning
-from pisac.errors import InputError
+from pisac.errors import InputError, announce
 from pisac.storage.run_dir import RunDir, find_runs
 
 RUNS = Path("runs")
@@ -53,7 +53,7 @@ def pretrain(arguments: Namespace) -> None:
 
     name = f"pretrain-{arguments.episodes.resolve().name}"
     root_dir = arguments.root_dir or _default_folder(name, arguments, pretraining.Pretraining.length_settings)
-    print("Reading the episodes ...", flush=True)
+    announce("Reading the episodes")
     episodes = pretraining.survey(arguments.episodes)
     run.train(root_dir, pretraining.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
     log = results.load_results(root_dir).train
@@ -72,7 +72,7 @@ def sweep(arguments: Namespace) -> int:
 
 def report(arguments: Namespace) -> None:
     """Make curves, tables and statistics from folders of runs."""
-    print("Reading the runs and drawing the figures ...", flush=True)
+    announce("Reading the runs and drawing the figures")
     from pisac.report import page
 
     a = arguments
@@ -120,7 +120,11 @@ def evaluate(arguments: Namespace) -> int:
     conditions.check_has_policy(folder)
     for condition in chosen:
         if not (a.watch or a.video) and (done := request.done(folder, condition)):
-            print(conditions.describe(done.frames, done.values["return"], done.condition))
+            print(
+                conditions.describe(
+                    done.frames, done.values["return"], done.condition if condition != conditions.Condition() else None
+                )
+            )
             continue
         _start_tensorflow(folder.root)
         from pisac.analysis import evaluation
@@ -149,7 +153,7 @@ def export(arguments: Namespace) -> None:
     _start_tensorflow(arguments.run)
     from pisac.analysis import export as exporting
 
-    print("Tracing and saving the models ...", flush=True)
+    announce("Tracing and saving the models")
     print(f"Exported. {exporting.write(arguments.run, arguments.out, arguments.snapshot)} says how to make the inputs.")
 
 

@@ -19,7 +19,7 @@ def check_networks(settings: Settings) -> None:
     if s.inputs == "state" and (s.has_objectives or s.init_encoder_from or s.use_augmented_q):
         raise InputError(
             "inputs='state' has no images and no encoder, so CEB, objectives, init_encoder_from and use_augmented_q "
-            "make no sense with it. Add --config state last, or set inputs='both'."
+            "make no sense with it. Add --config state, leave the others out, or set inputs='both'."
         )
     if s.use_augmented_q and not (s.image_aug_type and s.shift_pad if s.augmentations is None else s.augmentations):
         raise InputError("use_augmented_q needs random shifts. Set image_aug_type='random_shifting' and a shift_pad.")

@@ -26,6 +26,10 @@ class UpdateGraph:
             self(tf.nest.map_structure(lambda spec: tf.ones(spec.shape, spec.dtype), self._spec))
             variables.assign(state, before)
 
+    def trainable_variables(self) -> list[tf.Variable]:
+        """Those that the graph reads, wherever they are kept."""
+        return list(getattr(self._function, "trainable_variables", ()))
+
     def compiles_with_xla(self) -> bool:
         """As far as the stage at which a GPU's own compilers and libraries have had their say."""
         try:

@@ -19,7 +19,7 @@ from pisac.config import checks, registry, sources, syntax
 from pisac.core import variables
 from pisac.core.types import Batch, Position, UpdateLog
 from pisac.data import dataset
-from pisac.errors import InputError, Interrupted, RunFailed, as_bad_input, collected_warnings, warn
+from pisac.errors import InputError, Interrupted, RunFailed, announce, as_bad_input, collected_warnings, warn
 from pisac.storage import checkpoints, files
 from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
@@ -229,7 +229,7 @@ def train(
             folder.read_record()  # A newer format is refused before even the lock is touched.
             stack.enter_context(folder.lock())
             stored = folder.read_record()
-        print("Starting the task and compiling the update ...", flush=True)
+        announce("Starting the task and compiling the update")
         run = stack.enter_context(prepare(folder, config, make_source, stored))
         if run.finished:
             print(f"This run is already finished, and nothing was changed. {run.source.how_to_extend}")

@@ -6,13 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from dm_control import suite
 from PIL import Image
 
 folder = Path(sys.argv[1])
 manifest = json.loads((folder / "manifest.json").read_text())
-policy, encoder = (tf.saved_model.load(str(folder / name)) for name in ("policy", "encoder"))
 TimeStep = collections.namedtuple("TimeStep", manifest["policy"]["time_step"])
 environment = suite.load(manifest["domain_name"], manifest["task_name"], {"random": int(sys.argv[2])})
 rendering, spec = manifest["rendering"], manifest["observation"]
@@ -30,6 +28,10 @@ def draw():
 
 environment.reset()
 images, observations, actions, total = [draw()] * spec["frame_stack"], [], [], 0.0
+
+import tensorflow as tf  # noqa: E402  (if TensorFlow 2.20 loads before Mesa, drawing crashes)
+
+policy, encoder = (tf.saved_model.load(str(folder / name)) for name in ("policy", "encoder"))
 for _ in range(manifest["environment"]["episode_length"] // manifest["action_repeat"]):
     observations.append(np.concatenate(images[-spec["frame_stack"] :], axis=-1))
     step = TimeStep(*(tf.zeros([1], dtype) for dtype in manifest["policy"]["time_step"].values()))

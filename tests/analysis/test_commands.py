@@ -51,7 +51,7 @@ def test_a_run_that_was_trained_under_a_distractor_can_be_evaluated_clean_or_str
     clean = f"return {pisac.load_results(run).final_return:.3f} "
     assert pisac_command("eval", run, "--distractor=NONE", "--distractor=noise", "--set=distractor_strength=2") == 0
     first, second = (line for line in capsys.readouterr().out.splitlines() if "frames: return" in line)
-    assert (clean in first, "under none " in first, clean in second, "noise_strength=2" in second) == (
+    assert (clean in first, first.endswith("under none"), clean in second, "noise_strength=2" in second) == (
         True,
         True,
         False,

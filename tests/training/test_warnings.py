@@ -42,7 +42,9 @@ def test_late_weights_tags_and_a_hooks_state_all_survive_a_resume(tmp_path, caps
         "hooks=[@Counter]",
     )
     whole = slide(tmp_path / "whole", *NO_CEB, *parts, "num_frames=600")
-    assert warned(whole, capsys).endswith("not learning, since no gradient reaches them: objectives/LateHead/spare.")
+    text = warned(whole, capsys)
+    assert text.startswith("The update reads in_a_closure")
+    assert text.endswith("not learning, since no gradient reaches them: objectives/LateHead/spare.")
     early = np.load(slide(tmp_path / "parts", *NO_CEB, *parts) / "snapshots/000000300.npz")
     resumed = slide(tmp_path / "parts", *NO_CEB, *parts, "num_frames=600")
     assert (rows(resumed / "train.csv"), rows(resumed / "eval.csv")) == (
