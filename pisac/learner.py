@@ -137,9 +137,9 @@ class Learner(tf.Module):
             variables.assign(variables.named(self.target_encoder), variables.named(self.forward_encoder))
         return log
 
-    def _exact_update(self, update: Update, with_agent: bool, with_objectives: bool) -> dict[str, Output]:
+    def _exact_update(self, batch: Batch, update: Update, with_agent: bool, with_objectives: bool) -> dict[str, Output]:
         """The paper's order: the agent, and then the objectives on the encoder as the agent's loss left it."""
-        batch, log, outputs = update.batch, update.log, dict[str, Output]()
+        log, outputs = update.log, dict[str, Output]()
         if with_agent:
             target = self.agent.target(update)
             with tf.GradientTape() as tape:
@@ -153,9 +153,11 @@ class Learner(tf.Module):
             self._descend(tape, loss, ["objectives"], log)
         return outputs
 
-    def _shared_update(self, update: Update, with_agent: bool, with_objectives: bool) -> dict[str, Output]:
+    def _shared_update(
+        self, batch: Batch, update: Update, with_agent: bool, with_objectives: bool
+    ) -> dict[str, Output]:
         """Both losses from one pass of x0, forward and backward."""
-        batch, log, outputs = update.batch, update.log, dict[str, Output]()
+        log, outputs = update.log, dict[str, Output]()
         optimizers, loss = ["encoder"], tf.constant(0.0)
         target = self.agent.target(update) if with_agent else None
         with tf.GradientTape() as tape:
@@ -232,7 +234,7 @@ class Learner(tf.Module):
             targets_follow = (self.step - s.pretraining_updates) % s.target_update_period == 0
             agent_steps = self.options.agent_steps()
         return Update(
-            batch,
+            batch.up_to(self.agent.horizon),
             self.noise,
             agent_steps,
             log,
@@ -247,7 +249,7 @@ class Learner(tf.Module):
         chunked = s.use_tf_functions and not self.options.xla and not tf.config.list_logical_devices("GPU")
         with convolution_mode(tf.as_dtype(self.options.precision), chunked):
             order = self._shared_update if s.shared_encoder_pass else self._exact_update
-            outputs = order(update, with_agent, with_objectives)
+            outputs = order(batch, update, with_agent, with_objectives)
             if self._target_serves_objectives and not with_agent:
                 variables.soft_update(self.forward_encoder, self.target_encoder, update.target_tau)
             for name, objective in self.objectives.items():

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from helpers import random_batch, tiny_model
 
+from pisac.agents import SacAgent
 from pisac.core import variables
 from pisac.core.balance import GradientBalance
 from pisac.objectives import Objective, Output
@@ -95,11 +96,20 @@ class Peeking(Objective):
         return Output(tf.reduce_mean(features**2), {"z": noise("z", [1])[0], "steps": steps})
 
 
-def test_each_objective_gets_its_own_horizon_noise_and_tags():
-    model = tiny_model("objectives=[@a/Peeking, @b/Peeking]", "a/Peeking.horizon=2", "b/Peeking.horizon=7")
+@gin.configurable
+class PeekingAgent(SacAgent):
+    horizon = 4
+
+    def improve(self, features, update):
+        update.log.metrics["agent's steps"] = update.batch.valid.shape[1]
+
+
+def test_each_part_gets_its_own_horizon_noise_and_tags():
+    horizons = ("a/Peeking.horizon=2", "b/Peeking.horizon=7")
+    model = tiny_model("objectives=[@a/Peeking, @b/Peeking]", "agent_ctor=@PeekingAgent", *horizons)
     cebs_noise = float(model.learner.noise("z", [1])[0])
     metrics = model.learner.update(random_batch(model)).metrics
-    assert (metrics["steps"], metrics["Peeking_2/steps"]) == (2, 7)
+    assert (metrics["steps"], metrics["Peeking_2/steps"], metrics["agent's steps"]) == (2, 7, 4)
     assert len({cebs_noise, metrics["z"], metrics["Peeking_2/z"]}) == 3
     assert (model.row.offsets["ahead"], model.row.whole_steps, model.row.steps) == (2, 4, 7)
 
