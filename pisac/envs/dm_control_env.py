@@ -85,7 +85,8 @@ class ControlSimulator:
             render_flag_overrides=None if self._quality == "full" else _PLAIN
         ).copy()  # It reuses its buffer.
         for distractor in distractors:
-            if (backdrop := distractor.backdrop(*image.shape[:2])) is not None:
+            backdrop: Any = distractor.backdrop(*image.shape[:2])
+            if backdrop is not None:
                 if distractor.strength < 1:
                     backdrop = np.rint(image + distractor.strength * (backdrop - image.astype(np.float32))).astype(
                         np.uint8
