@@ -1,7 +1,7 @@
 """Two checks that take too long for the tests: `.venv/bin/python scripts/stress.py kills|long`.
 
 kills: kills debug runs at random moments, and compares each finished one with an unbroken run.
-long:  watches memory and the time per save in a debug run of ten times the usual length.
+long:  watches memory and the time per save in a debug run of ten times the usual length, with a full replay.
 """
 
 import csv
@@ -79,7 +79,7 @@ def long(root: Path) -> None:
         saves.append((time.perf_counter() - start, psutil.Process().memory_info().rss))
 
     run.Run.save = watched
-    run.train(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS, seed=0, frames=12_000))
+    run.train(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS[:1], seed=0, frames=12_000))
     for tenth in range(10):
         seconds, memory = zip(*saves[tenth * len(saves) // 10 : (tenth + 1) * len(saves) // 10])
         print(f"tenth {tenth + 1}: {1000 * statistics.median(seconds):.0f} ms per save, {max(memory) / 1e6:.0f} MB")

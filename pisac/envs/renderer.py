@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -136,7 +136,8 @@ def _print_device() -> None:
     from OpenGL import EGL
 
     signature = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_ssize_t))
-    query = signature(EGL.eglGetProcAddress("eglQueryDeviceAttribEXT"))
+    address: Any = EGL.eglGetProcAddress("eglQueryDeviceAttribEXT")
+    query = signature(address)
     for number, device in enumerate(egl_ext.eglQueryDevicesEXT()):
         of_cuda = ctypes.c_ssize_t(-1)
         if query(ctypes.cast(device, ctypes.c_void_p), _EGL_CUDA_DEVICE_NV, of_cuda) and of_cuda.value == 0:
