@@ -4,9 +4,12 @@ import re
 import runpy
 import shlex
 
+import numpy as np
 import pytest
 from helpers import REPOSITORY, outputs, record, rows, run_command, train
+from tf_agents.trajectories import time_step
 
+import pisac
 from pisac import cli
 from pisac.sweep import points
 
@@ -41,6 +44,8 @@ def test_all_examples_train_together_and_resume_exactly_from_anywhere(examples, 
     assert record(whole)["modules"].keys() == {"pisac", *names}
     assert "PlainEncoder.filters = 8" in (whole / "config.gin").read_text()
     assert list(whole.glob("images/*_ceb_x0.png")) and not record(whole)["warnings"]
+    policy, seen = pisac.load_policy(whole, greedy=False), time_step.restart(np.zeros((1, 24, 24, 9), np.uint8), 1)
+    assert policy.distribution(seen).action.sample() == pisac.load_policy(whole).action(seen).action
     assert cli.main(["export", str(whole), "--out", str(tmp_path / "export")]) == 0
 
 

@@ -20,8 +20,8 @@ from pisac.core.types import Batch
 from pisac.data import dataset
 from pisac.storage.run_dir import RunDir
 from pisac.training import build, runtime
+from pisac.training.experience import Simulation
 from pisac.training.run import prepare
-from pisac.training.sources import Simulation
 
 _ROUNDS = 7
 _ROUND_SECONDS = 1.5

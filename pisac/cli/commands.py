@@ -127,12 +127,12 @@ def evaluate(arguments: Namespace) -> int:
             )
             continue
         _start_tensorflow(folder.root)
-        from pisac.analysis import evaluation
+        from pisac.analysis import playback
 
         if a.watch:
-            evaluation.watch(folder, request, condition)
+            playback.watch(folder, request, condition)
         else:
-            evaluation.once(folder, request, condition, a.video)
+            playback.once(folder, request, condition, a.video)
     return 0
 
 
@@ -177,7 +177,7 @@ def list_names(arguments: Namespace) -> None:
     """List tasks, presets and sweeps, or the settings."""
     if arguments.what in (None, "tasks"):
         print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task):")
-        names = " ".join(task + "*" * bool(sources.task_file(task)) for task in tasks.SUITE_TASKS)
+        names = " ".join(f"{task}*" if sources.task_file(task) else task for task in tasks.SUITE_TASKS)
         print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
     for what, files in (("presets", sources.presets()), ("sweeps", sources.sweeps())):
         if arguments.what in (None, what):

@@ -47,7 +47,7 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measur
     for method in dict.fromkeys(method for method, _ in bands):
         counts = np.concatenate([band.seeds for (other, _), band in bands.items() if other == method])
         seeds = f"{counts.min()}–{counts.max()}" if counts.min() < counts.max() else str(counts.max())
-        legend[f"{method} ({seeds} seed{'s' * (seeds != '1')})"] = styles[method]
+        legend[f"{method} ({seeds} {'seed' if seeds == '1' else 'seeds'})"] = styles[method]
     figure, panels = _panels(sorted({task for _, task in bands}), legend)
     for (method, task), band in bands.items():
         _draw(panels[task], band.x, band.estimate, styles[method])

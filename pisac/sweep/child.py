@@ -84,7 +84,7 @@ def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> None:
         config += sources.plain("the sweep", init_encoder_from=None)
         ignored.append("init_encoder_from")
     with run.prepare(RunDir(seeds[0].folder), config) as made:
-        checked["memory"] = max(checked["memory"], sum(made.source.model.memory.values()))
+        checked["memory"] = max(checked["memory"], sum(made.source.model.bytes_needed.values()))
         checked["warnings"] += made.warnings
         code, older = record.make(made.config, made.source, None)["modules"], collections.defaultdict(list)
         for point in seeds:

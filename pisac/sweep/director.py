@@ -11,7 +11,7 @@ from pisac import signals
 from pisac.errors import InputError, Interrupted, warn
 from pisac.storage import files, finish
 from pisac.storage.run_dir import RunDir
-from pisac.sweep import child, table
+from pisac.sweep import child, status
 from pisac.sweep.cluster import DaskRunner
 from pisac.sweep.local import LocalRunner
 from pisac.sweep.points import Point
@@ -43,7 +43,9 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
         if dry_run:
             for number, point in enumerate(points):
                 if index in (None, number):
-                    print(f"{number:>5}  {point.name}" + "  (finished)" * (states[point.folder] == "finished"))
+                    print(
+                        f"{number:>5}  {point.name}" + ("  (finished)" if point.folder in checked["finished"] else "")
+                    )
             return 0
         root = files.make_output_folder(Path(points[0].folder).parent)
         received = stack.enter_context(signals.requests_to_stop())
@@ -52,7 +54,7 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
         runner.close()  # While a second Ctrl-C is still ours to answer.
     if received:
         raise Interrupted(received[0])
-    for warning, names in table.warnings(points).items():
+    for warning, names in status.warnings(points).items():
         if warning not in checked["warnings"]:
             warn(f"{', '.join(names)}: {warning}")
     failed = [point for point in points if states[point.folder] == "failed"]
@@ -65,11 +67,11 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
 
 
 def _watch(runner: LocalRunner | DaskRunner, points: list[Point], states: dict[str, str], received: list[int]) -> None:
-    with table.show(points) as show:
+    with status.show(points) as show:
         while not received:
             ended = runner.poll()
             states |= dict.fromkeys(runner.running(), "running")
-            states |= {folder: "failed" if status else "finished" for folder, status in ended.items()}
+            states |= {folder: "failed" if code else "finished" for folder, code in ended.items()}
             show(states)
             if not {"waiting", "running"} & set(states.values()):
                 return

@@ -26,7 +26,7 @@ from pisac.envs import dm_control_env, gym_env, pixels
 from pisac.errors import InputError
 from pisac.learner import Learner, UpdateOptions
 from pisac.objectives import CEB, Context, Objective
-from pisac.training import memory, runtime
+from pisac.training import footprint, runtime
 from pisac.training.encoders import Encoders
 from pisac.training.loop import Plan
 
@@ -40,7 +40,7 @@ class Model:
     policy: Policy
     row: RowFormat  # Without augmentations, which `sampler` adds.
     encoders: Encoders
-    memory: dict[str, float]
+    bytes_needed: dict[str, float]  # By use.
     settings_read: set[str]  # By the parts, so far.
 
 
@@ -78,9 +78,9 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     context = Context(shape, spaces.action_dim, s.frame_stack, size, forward, step, encoders.make, slow, s)
     objectives = _objectives(s, context)
     row = _row_format(s, [policy.acting.agent, *(objective for objective, _ in objectives.values())])
-    needs = memory.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
+    needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
     if replay_steps is not None:
-        memory.check(needs)
+        footprint.check(needs)
     options = UpdateOptions(
         row.spec(s.batch_size, s.image_shape, spaces.action_dim, spaces.state_size),
         policy.acting.agent_steps,

@@ -11,7 +11,7 @@ from pisac.encoders.relu import NoEncoder
 from pisac.errors import InputError
 from pisac.storage import checkpoints, snapshots
 from pisac.storage.run_dir import RunDir
-from pisac.training import memory
+from pisac.training import footprint
 
 
 class Encoders:
@@ -34,7 +34,7 @@ class Encoders:
             if not self._made and (activations := getattr(encoder, "activation_sizes", None)):
                 self.sizes = sum(activations), activations[-1] * s.conv_feature_dim
                 if self._replay_steps is not None:
-                    memory.check(memory.estimate(s, self._replay_steps, *self.sizes))
+                    footprint.check(footprint.estimate(s, self._replay_steps, *self.sizes))
             output = encoder.create_variables(self.input_spec)
         shape = tuple(getattr(output, "shape", ()))
         if len(shape) != 1 or (self._made and shape != (self.feature_dim,)):

@@ -17,9 +17,9 @@ from pisac.errors import InputError
 from pisac.learner import seeded_noise
 from pisac.storage import episodes
 from pisac.storage.run_dir import RunDir
-from pisac.training import build, hooks, loop, memory
+from pisac.training import build, footprint, hooks, loop
+from pisac.training.experience import Source
 from pisac.training.hooks import Call, RunView
-from pisac.training.sources import Source
 
 _HELD_OUT_EVERY = 10
 _HELD_OUT_BATCHES = 4
@@ -84,7 +84,7 @@ class Pretraining(Source):
             )
         if not s.has_objectives or s.freeze_encoder or s.inputs != "pixels":
             raise InputError("Pretraining needs an auxiliary objective, freeze_encoder=False and inputs='pixels'.")
-        memory.check(memory.estimate(s, total))
+        footprint.check(footprint.estimate(s, total))
         ones = np.ones(files.action_dim)
         self.model = build.model(s, Spaces(-ones, ones), total, precision)
         self.plan = loop.Plan(agent_steps=0, random_steps=0, pretraining_updates=s.initial_feature_step)

@@ -19,7 +19,7 @@ from pisac.errors import InputError, Interrupted, RunFailed, describe, users_lin
 from pisac.storage import finish
 from pisac.storage.run_dir import Record, RunDir
 from pisac.training import runtime
-from pisac.training.sources import Source
+from pisac.training.experience import Source
 
 _PACKAGES = (
     "tensorflow",

@@ -25,7 +25,7 @@ from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
 from pisac.summaries.recorder import Recorder, check_tags, effective_rank
 from pisac.training import hooks, loop, record, resets, runtime, trackers  # noqa: F401  (two have gin names)
-from pisac.training.sources import Simulation, Source
+from pisac.training.experience import Simulation, Source
 
 SAVE_SECONDS = 600
 _RANK_EVERY = 10  # Updates. An eigendecomposition on each would slow the small presets.

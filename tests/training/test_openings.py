@@ -84,6 +84,11 @@ def test_eval_export_and_inspect_take_it_or_refuse_it_by_name(case, tmp_path, ca
     np.testing.assert_allclose(exported.action(steps, ()).action, expected.action, atol=1e-5)
     single = tf.nest.map_structure(lambda x: x[1], steps)
     np.testing.assert_allclose(exported.action(single, ()).action, expected.action[1], atol=1e-5)
+    greedy = greedy_policy.GreedyPolicy(pisac.load_policy(folder, greedy=False))
+    np.testing.assert_allclose(greedy.action(time_step.TimeStep(*steps)).action, expected.action, atol=1e-5)
+    if name == "spr":
+        encoder = tf.saved_model.load(str(tmp_path / "export/encoder"))
+        np.testing.assert_allclose(encoder(observations[1].numpy()), encoder(observations)[1], atol=1e-5)
     assert ("encoder" in json.loads((tmp_path / "export/manifest.json").read_text())) == (name != "state")
 
     assert pisac_command("inspect", folder, "--out", tmp_path / "page") == (2 if name == "state" else 0)

@@ -15,7 +15,7 @@ from pisac.envs import renderer
 from pisac.storage.checkpoints import Checkpoint
 from pisac.storage.episodes import Episode, EpisodeStore
 from pisac.storage.run_dir import RunDir
-from pisac.training import build, hooks, loop, memory
+from pisac.training import build, footprint, hooks, loop
 from pisac.training.collect import Collector
 from pisac.training.hooks import Call, Hook, RunView
 
@@ -56,7 +56,7 @@ class Simulation(Source):
 
     def __init__(self, s: Settings, folder: RunDir, precision: str | None, resources: contextlib.ExitStack) -> None:
         capacity = min(s.replay_buffer_capacity, s.agent_steps)
-        memory.check(memory.estimate(s, capacity))
+        footprint.check(footprint.estimate(s, capacity))
         self.environment = resources.enter_context(contextlib.closing(build.environment(s)))
         actions = self.environment.action_spec()
         spaces = Spaces(actions.minimum, actions.maximum, self.environment.state.size)
