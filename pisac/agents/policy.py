@@ -15,6 +15,7 @@ from tf_agents.utils import nest_utils
 
 from pisac.agents.interface import Agent
 from pisac.core import variables
+from pisac.core.graph import direct
 from pisac.core.types import Array
 from pisac.errors import InputError
 
@@ -55,12 +56,15 @@ class Policy(tf_policy.TFPolicy):
 
     def act(self, observations: Array, noise: np.ndarray) -> np.ndarray:
         """Actions [B, A] for the caller's standard normal `noise` [B, A]. Zero noise gives the greedy actions."""
-        inputs = tf.nest.map_structure(tf.constant, observations), tf.constant(noise, tf.float32)
+        inputs = [tf.constant(x) for x in (noise.astype(np.float32), *tf.nest.flatten(observations))]
         _, explore = key = len(noise), bool(noise.any())
         if key not in self._compiled:
-            function = tf.function(lambda seen, noise: self.acting.actions(seen, noise, explore), autograph=False)
-            self._compiled[key] = function.get_concrete_function(*inputs)
-        return self._compiled[key](*inputs).numpy()
+
+            def actions(noise: tf.Tensor, *seen: tf.Tensor) -> tf.Tensor:
+                return self.acting.actions(tf.nest.pack_sequence_as(self.acting.observation_spec, seen), noise, explore)
+
+            self._compiled[key] = tf.function(actions, autograph=False).get_concrete_function(*inputs)
+        return direct(self._compiled[key])(*inputs).numpy()
 
     def check(self) -> None:
         """Refuses an agent whose actions do not fit the task, or that a snapshot would not hold whole."""

@@ -106,7 +106,7 @@ def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> d
 
 
 def _hours(s: Settings, frames: int, update: float, step: float, evaluation: float) -> float:
-    steps, interval = frames // s.action_repeat, s.frames_between(s.eval_env_interval, 10_000)
+    steps, interval = frames // s.action_repeat, s.frames_between(s.eval_env_interval, s.frames_per_eval)
     evaluations = max(1, frames // interval) if interval else 1
     return (steps * step + build.plan(s).updates_after(steps) * update + evaluations * evaluation) / 3600
 

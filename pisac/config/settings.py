@@ -147,7 +147,8 @@ class Settings:
     early_stop_return: float | None = _setting(LENGTH, None, "Finishes at the first evaluation that reaches this.")
 
     num_eval_episodes: Size = _setting(EVALUATION, 10, "Episodes in an evaluation.")
-    eval_env_interval: Whole | None = _setting(EVALUATION, None, "None is every 10,000 frames.")
+    eval_env_interval: Whole | None = _setting(EVALUATION, None, "None goes by `frames_per_eval`.")
+    frames_per_eval: Whole = _setting(EVALUATION, 10_000, "Frames between evaluations.")
     greedy_eval_policy: bool = _setting(EVALUATION, True, "Evaluates the mean action, not a sample.")
     eval_metrics_callback: Function | None = _setting(
         EVALUATION, None, "Called with each evaluation's results and the agent step. Never stored.")

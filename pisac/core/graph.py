@@ -1,11 +1,18 @@
 """Runs an update as a TensorFlow graph, and brings its metrics back as one vector."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from pisac.core import variables
 from pisac.core.types import Batch, UpdateLog
+
+
+def direct(function: tf.types.experimental.ConcreteFunction) -> Callable[..., Any]:
+    """Calls a traced function of flat tensors without TensorFlow's checks, which cost as much as a small network."""
+    captured = function.captured_inputs
+    return lambda *tensors: function._call_flat(list(tensors), captured)
 
 
 class UpdateGraph:
@@ -15,20 +22,22 @@ class UpdateGraph:
         self._update, self._spec = update, spec
         self._function: Callable[..., list[tf.Tensor]] = self._flat_update
         self.metric_names: list[str] = []
+        self._concrete: Any = None
         if compiled:
             self._traced = tf.function(self._flat_update, autograph=False, jit_compile=xla)
-            self._function = self._traced.get_concrete_function(*tf.nest.flatten(spec))
+            self._concrete = self._traced.get_concrete_function(*tf.nest.flatten(spec))
+            self._function = direct(self._concrete)
 
     def rehearse(self, state: variables.Variables) -> None:
         """What tracing does for a graph, for an eager update: runs it on ones, and puts `state` back."""
-        if self._function == self._flat_update:
+        if not self._concrete:
             before = variables.read(state)
             self(tf.nest.map_structure(lambda spec: tf.ones(spec.shape, spec.dtype), self._spec))
             variables.assign(state, before)
 
     def trainable_variables(self) -> list[tf.Variable]:
         """Those that the graph reads, wherever they are kept."""
-        return list(getattr(self._function, "trainable_variables", ()))
+        return list(self._concrete.trainable_variables) if self._concrete else []
 
     def compiles_with_xla(self) -> bool:
         """As far as the stage at which a GPU's own compilers and libraries have had their say."""

@@ -50,6 +50,11 @@ def observation(inputs: str, pixels: Any, state: Any) -> Any:
     return {"pixels": pixels, "state": state, "both": {"pixels": pixels, "state": state}}[inputs]
 
 
+def is_last(step: ts.TimeStep) -> bool:
+    """`step.is_last()`, many times faster."""
+    return int(step.step_type) == int(ts.StepType.LAST)
+
+
 class PixelEnvironment(py_environment.PyEnvironment):
     """Repeats each action, draws the last frame of the repeat, and stacks the latest images, oldest first.
 
@@ -151,6 +156,9 @@ class PixelEnvironment(py_environment.PyEnvironment):
 
     def close(self) -> None:
         self.simulator.close()
+
+    def should_reset(self, current_time_step: ts.TimeStep) -> bool:
+        return is_last(current_time_step)
 
     def _reset(self) -> ts.TimeStep:
         while True:

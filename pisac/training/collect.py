@@ -6,7 +6,7 @@ import tensorflow as tf
 from pisac.agents.policy import Policy
 from pisac.core import seeds
 from pisac.data.replay import Replay
-from pisac.envs.pixels import PixelEnvironment
+from pisac.envs.pixels import PixelEnvironment, is_last
 from pisac.errors import warn
 from pisac.storage.episodes import Episode
 
@@ -31,12 +31,13 @@ class Collector:
             self._replay.start_episode(environment.image, environment.state)
         action = self._choose_action()
         step = environment.step(action)
-        self._replay.add(action, step.reward, step.discount, environment.image, environment.state, step.is_last())
+        last = is_last(step)
+        self._replay.add(action, step.reward, step.discount, environment.image, environment.state, last)
         for values, value in zip(
             self._episode.values(), (environment.image, action, step.reward, step.discount, environment.state)
         ):
             values.append(value)
-        return self._finish() if step.is_last() else None
+        return self._finish() if last else None
 
     def unfinished(self) -> Episode | None:
         return Episode(*map(np.stack, self._episode.values())) if self._episode else None

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pisac.agents.policy import Policy
 from pisac.core import seeds
-from pisac.envs.pixels import PixelEnvironment
+from pisac.envs.pixels import PixelEnvironment, is_last
 
 
 class Evaluation(NamedTuple):
@@ -55,7 +55,7 @@ class Evaluator:
                 environment.seed(seeds.derive(seed, "evaluation episode", frames, episode))
                 steps[episode] = environment.reset()
                 generators[episode] = seeds.generator(seed, "evaluation noise", frames, episode)
-            while playing := [episode for episode, step in steps.items() if not step.is_last()]:
+            while playing := [episode for episode, step in steps.items() if not is_last(step)]:
                 pause()
                 if 0 in playing:
                     result.video.append(film(group[0]))

@@ -178,7 +178,7 @@ class Evaluate(Hook):
     at_end = True
 
     def __init__(self, settings: Settings, make_environment: Callable[[], PixelEnvironment], policy: Policy) -> None:
-        self.every_frames = settings.frames_between(settings.eval_env_interval, 10_000)
+        self.every_frames = settings.frames_between(settings.eval_env_interval, settings.frames_per_eval)
         self.evaluator = Evaluator(make_environment, policy, settings.greedy_eval_policy)
 
     def __call__(self, run: RunView) -> None:
