@@ -1,6 +1,7 @@
 """The three ways a command ends early, and how they reach the user."""
 
 import contextlib
+import contextvars
 import difflib
 import os
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 
 TRACEBACK_VARIABLE = "PISAC_TRACEBACK"
 _collections: list[list[str]] = []
+_silent = contextvars.ContextVar("silent", default=False)
 
 
 class InputError(ValueError):
@@ -79,18 +81,21 @@ def announce(activity: str) -> None:
 def warn(message: str) -> None:
     """The one way to warn. Within a run, each warning is given once, and kept in run.json."""
     if not any(message in collected for collected in _collections):
-        print(f"warning: {message}", file=sys.stderr, flush=True)
+        if not _silent.get():
+            print(f"warning: {message}", file=sys.stderr, flush=True)
         for collected in _collections:
             collected.append(message)
 
 
 @contextlib.contextmanager
-def collected_warnings() -> Iterator[list[str]]:
+def collected_warnings(silent: bool = False) -> Iterator[list[str]]:
     _collections.append([])
+    token = _silent.set(silent)
     try:
         yield _collections[-1]
     finally:
         _collections.pop()
+        _silent.reset(token)
 
 
 def exit_status(command: Callable[[], int | None]) -> int:

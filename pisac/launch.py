@@ -7,7 +7,7 @@ from typing import Any
 
 from pisac.config.sources import Config
 from pisac.errors import announce
-from pisac.storage import finish
+from pisac.storage import finish, results
 from pisac.storage.run_dir import RunDir
 
 
@@ -19,7 +19,7 @@ def announce_tensorflow() -> None:
 def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = None) -> None:
     folder = RunDir(root_dir)
     folder.check_is_run_or_empty()
-    if finish.was_finished_by(folder, config.digest()):
+    if not config.get("episodes") and finish.was_finished_by(folder, config.digest()):  # Episodes may have changed.
         print("This run is already finished, and nothing was changed. A larger --frames extends it.")
     else:
         announce_tensorflow()
@@ -27,9 +27,10 @@ def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = 
 
         run.train(root_dir, config, labels=labels)
     record = folder.read_record()
-    print(f"Final return: {record['latest_return']:.1f} after {record['frames']:,} frames")
+    step = record[results.axis(record)]
+    print(f"Final return: {record['latest_return']:.1f} after {step:,} {results.unit(record)}")
     print(f"  curves  {folder.eval_csv} and {folder.train_csv.name}")
     print(f"          tensorboard --samples_per_plugin images=100 --logdir {shlex.quote(str(folder.root))}")
-    for name, path in (("images", folder.images), ("video", folder.video(record["frames"]))):
+    for name, path in (("images", folder.images), ("video", folder.video(step))):
         if path.exists():
             print(f"  {name:<8}{path}")

@@ -1,5 +1,6 @@
 """The update: when the encoders, the agent and the objectives each take their turn. It knows none of their losses."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from tf_agents.networks import network
 
 from pisac.agents import Agent, Update
 from pisac.config.settings import Settings
-from pisac.core import seeds, variables
+from pisac.core import devices, seeds, variables
 from pisac.core.balance import GradientBalance
 from pisac.core.graph import UpdateGraph
 from pisac.core.optimizer import Adam
@@ -32,6 +33,7 @@ class UpdateOptions:
     target_features: Callable[[tf.Tensor], tf.Tensor]
     precision: str
     xla: bool
+    strategy: tf.distribute.Strategy | None = None  # With several devices.
 
 
 def seeded_noise(seed: int, step: tf.Variable) -> Noise:
@@ -126,13 +128,16 @@ class Learner(tf.Module):
         """The paths under which lies all that it takes to act and to inspect."""
         return "forward_encoder", *(f"agent/{name}" for name in self.agent.acting), "objectives"
 
-    def update(self, batch: Batch) -> UpdateLog:
-        """One gradient step: of the objectives alone while pretraining, and of everything afterwards."""
-        step, pretraining_steps = int(self.step.numpy()), self._settings.pretraining_updates
+    def update(self, batch: Batch, step: int | None = None) -> UpdateLog:
+        """One gradient step: of the objectives alone while pretraining, and of everything afterwards.
+
+        A caller who knows its number, `step`, saves a read from the device.
+        """
+        step, pretraining_steps = int(self.step.numpy()) if step is None else step, self._settings.pretraining_updates
         with_objectives = bool(self.objectives and np.count_nonzero(batch.whole) >= 2)
         log = self.graph(step >= pretraining_steps, with_objectives)(batch)
         if self.objectives:
-            log.metrics["Objectives/skipped"] = float(not with_objectives)
+            log.metrics = collections.ChainMap({"Objectives/skipped": float(not with_objectives)}, log.metrics)
         if step + 1 == pretraining_steps and not self._target_serves_objectives:
             variables.assign(variables.named(self.target_encoder), variables.named(self.forward_encoder))
         return log
@@ -177,8 +182,12 @@ class Learner(tf.Module):
             self._improve(features, update)
         return outputs
 
+    def features(self, batch: Batch, view: str) -> tf.Tensor:
+        """As the agent gets them."""
+        return _with_state(devices.encode(self.forward_encoder, batch.views[view]), batch, view)
+
     def _encode(self, batch: Batch, view: str, log: UpdateLog) -> tf.Tensor:
-        features, _ = self.forward_encoder(batch.views[view], training=self._encoder_learns)
+        features = devices.encode(self.forward_encoder, batch.views[view], self._encoder_learns)
         log.histograms.setdefault("Encoder/features", features)
         return features
 
@@ -238,7 +247,7 @@ class Learner(tf.Module):
             self.noise,
             agent_steps,
             log,
-            features=lambda view: _with_state(self.forward_encoder(batch.views[view])[0], batch, view),
+            features=functools.partial(self.features, batch),
             target_features=lambda view: _with_state(self.options.target_features(batch.views[view]), batch, view),
             target_tau=tf.where(targets_follow, s.target_update_tau, 0.0),
             minimize=functools.partial(self._minimize, log=log),
@@ -247,7 +256,10 @@ class Learner(tf.Module):
     def _whole_update(self, batch: Batch, with_agent: bool, with_objectives: bool) -> UpdateLog:
         s, update = self._settings, self._begin_update(batch)
         chunked = s.use_tf_functions and not self.options.xla and not tf.config.list_logical_devices("GPU")
-        with convolution_mode(tf.as_dtype(self.options.precision), chunked):
+        with (
+            convolution_mode(tf.as_dtype(self.options.precision), chunked),
+            devices.shared_among(self.options.strategy),
+        ):
             order = self._shared_update if s.shared_encoder_pass else self._exact_update
             outputs = order(batch, update, with_agent, with_objectives)
             if self._target_serves_objectives and not with_agent:

@@ -82,3 +82,11 @@ def gpus() -> list[str]:
             visible.replace(" ", "").split(","),
         )
     )
+
+
+def gpu_free_bytes() -> int | None:
+    """Of the first card that this process may use, if its driver tells."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired, IndexError, ValueError):
+        query = ["nvidia-smi", "-i", gpus()[0], "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+        return int(subprocess.run(query, capture_output=True, text=True, timeout=20).stdout) * 2**20
+    return None

@@ -16,7 +16,7 @@ def pytest_sessionstart():
     from pisac.envs import renderer
     from pisac.training import runtime
 
-    runtime.start(machine.threads())
+    runtime.start(machine.threads(), devices=2)
     renderer.choose()
 
 

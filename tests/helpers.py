@@ -1,5 +1,6 @@
 """Small models, batches and commands that many tests use."""
 
+import collections
 import contextlib
 import csv
 import json
@@ -23,6 +24,7 @@ TIMINGS = ("seconds", "frames_per_second")
 # The replay wraps, and neither logs nor saves fall on the ends of episodes.
 DEBUG_SETTINGS = ("replay_buffer_capacity=40", "checkpoint_env_interval=35", "debug_summaries=True")
 DEBUG = ("cartpole-swingup", "--config", "debug", "--seed", "3", *(f"--set={text}" for text in DEBUG_SETTINGS))
+TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 TINY = """
 random_seed=0
 frame_shape=(16, 16, 3)
@@ -45,9 +47,9 @@ def tiny_config(*assignments):
         yield active
 
 
-def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0), state_size=0):
+def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0), state_size=0, discrete=False):
     with tiny_config(*assignments) as active:
-        return build.model(active.settings, Spaces(minimum, maximum, state_size))
+        return build.model(active.settings, Spaces(minimum, maximum, state_size, discrete))
 
 
 def random_batch(model, seed=0, whole=None):
@@ -56,6 +58,8 @@ def random_batch(model, seed=0, whole=None):
     def draw(spec):
         if spec.dtype == tf.uint8:
             return generator.integers(0, 256, spec.shape, np.uint8)
+        if spec.dtype == tf.int32:
+            return np.arange(spec.shape[0], dtype=np.int32)
         return np.ones(spec.shape, bool) if spec.dtype == tf.bool else generator.random(spec.shape, np.float32)
 
     batch = tf.nest.map_structure(draw, model.learner.options.batch_spec)

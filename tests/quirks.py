@@ -89,3 +89,14 @@ def load_unstable(domain_name, task_name, **options):
 
     environment.task.before_step = before_step
     return environment
+
+
+@gin.configurable
+class ConstantActor(tf.Module):
+    """tanh of its mean is 0.8, and its standard deviation 1."""
+
+    def __init__(self, context):
+        self.mean = tf.Variable([np.arctanh(0.8)], dtype=tf.float32)
+
+    def __call__(self, features):
+        return self.mean + 0 * features[:, :1], 1 + 0 * features[:, :1]

@@ -1,8 +1,24 @@
 """Agents: what turns features into actions, and learns to do that better."""
 
+from pisac.agents.dqn import DQN
+from pisac.agents.drqbc import DrQBC
 from pisac.agents.drqv2 import DrQV2
-from pisac.agents.interface import Agent, AgentContext, Group, Update
+from pisac.agents.interface import Agent, AgentContext, Group, OnPolicy, Update
 from pisac.agents.networks import Actor, Critic
+from pisac.agents.ppo import PPO
 from pisac.agents.sac import SacAgent
 
-__all__ = ["Actor", "Agent", "AgentContext", "Critic", "DrQV2", "Group", "SacAgent", "Update"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "Actor",
+    "Agent",
+    "AgentContext",
+    "Critic",
+    "DrQBC",
+    "DrQV2",
+    "Group",
+    "OnPolicy",
+    "SacAgent",
+    "Update",
+]

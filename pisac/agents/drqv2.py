@@ -102,7 +102,10 @@ class DrQV2(Agent):
         mean, noise = self._mean(features), self._clipped_noise(update, "actor")
         action = losses.clipped_noisy_action(mean, noise, self._spec.minimum, self._spec.maximum)
         q = tf.reduce_min(_values(self.critic_trunk, self.critics, features, action), axis=0)
-        return self._penalty * tf.reduce_mean(tf.square(mean)) - tf.reduce_mean(q)
+        return self._penalty * tf.reduce_mean(tf.square(mean)) - self._actor_aim(action, q, update)
+
+    def _actor_aim(self, action: tf.Tensor, q: tf.Tensor, update: Update) -> tf.Tensor:
+        return tf.reduce_mean(q)
 
     def _mean(self, features: tf.Tensor) -> tf.Tensor:
         return self.actor(self.actor_trunk(features))[0]

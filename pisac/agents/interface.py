@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Literal
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.specs import BoundedTensorSpec
 
 from pisac.config.settings import Settings
-from pisac.core.types import Batch, Copy, Noise, UpdateLog
+from pisac.core.types import Batch, Copy, Noise, Rollout, UpdateLog
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class AgentContext:
     action_spec: BoundedTensorSpec
     # Inside `with context.seeded("actor")`, new weights start from a stream that no other part disturbs.
     seeded: Callable[[str], AbstractContextManager]
+    discrete: bool = False  # Then actions are one-hot, and `action_dim` counts them.
 
     @property
     def action_dim(self) -> int:
@@ -35,6 +37,14 @@ class Group:
     learning_rate: float
     schedule: str | None = None
     trained_by_loss: bool = False  # By `Agent.loss`. `Agent.improve` trains the other groups.
+
+
+@dataclasses.dataclass(frozen=True)
+class OnPolicy:
+    """The run collects `steps`, shows them to `Agent.review`, and goes over them alone `epochs` times."""
+
+    steps: int
+    epochs: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +72,8 @@ class Agent(tf.Module):
     horizon = 0  # Steps of `batch.future_actions`, `future_rewards` and `valid`.
     groups: Mapping[str, Group] = {}
     acting: Sequence[str] = ()  # The attributes that `act` reads. Snapshots and exports hold only those.
+    action_kinds: Sequence[Literal["continuous", "discrete"]] = ("continuous",)
+    on_policy: OnPolicy | None = None
 
     def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
         """Actions [B, A]. `noise` [B, A] is standard normal, or 0 unless `explore`. `step` counts agent steps."""
@@ -70,6 +82,9 @@ class Agent(tf.Module):
     def distribution(self, features: tf.Tensor, step: tf.Tensor) -> tfp.distributions.Distribution:
         """The policy, for tf-agents. Without this, it is taken to be certain of its greedy action."""
         raise NotImplementedError
+
+    def review(self, rollout: Rollout) -> None:
+        """Before a round's updates, eagerly. Keep what they need in variables, and look it up by `batch.places`."""
 
     def target(self, update: Update) -> tf.Tensor | None:
         """What `loss` aims at. No gradient flows into it."""

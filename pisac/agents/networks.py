@@ -86,6 +86,11 @@ def make_critics(context: AgentContext) -> tuple[list[tf.Module], list[tf.Module
         return with_target(lambda: [make(), make()])
 
 
+def head(context: AgentContext, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform") -> tf.Module:
+    """features [B, F] -> [B, outputs], through `hidden` layers with ReLU. `last` initialises the last layer."""
+    return layers.built([*layers.relu_layers(hidden), layers.dense(outputs, last)], context.feature_dim)
+
+
 def with_target(make: Callable[[], tf.Module]) -> tuple[tf.Module, tf.Module]:
     """A network, and an untrainable copy of it for soft updates. `make` must leave no weight to be made later."""
     network = make()
@@ -103,6 +108,6 @@ def strong_view(augmentations: Sequence[Callable]) -> dict[str, Copy]:
 
 
 def log_values(update: Update, group: str, values: tf.Tensor, target: tf.Tensor) -> None:
-    """Logs the critics' `values` [2, B], and their errors."""
+    """Logs the critics' `values` [critics, B], and their errors."""
     errors = update.log.histograms[f"{group}/td_errors"] = target - values
     update.log.metrics |= {f"{group}/q": tf.reduce_mean(values), f"{group}/td_error": tf.reduce_mean(tf.abs(errors))}

@@ -29,8 +29,9 @@ class Acting:
     step: tf.Variable  # The gradient step, which `agent_steps` reads.
     agent_steps: Callable[[], tf.Tensor]
     observation_spec: Any
-    action_spec: BoundedTensorSpec
+    action_spec: BoundedTensorSpec  # The agent's, to which a discrete action is one-hot.
     feature_dim: int
+    discrete: bool
 
     def features(self, observations: Array) -> tf.Tensor:
         if isinstance(observations, dict):
@@ -45,10 +46,13 @@ class Policy(tf_policy.TFPolicy):
     """Acts in float32, whatever the update's precision.
 
     `action` is greedy or samples, as `greedy` says. `distribution` is the agent's own either way.
+    To both, a discrete action is a number from 0.
     """
 
     def __init__(self, acting: Acting, greedy: bool = True) -> None:
-        super().__init__(time_step.time_step_spec(acting.observation_spec), acting.action_spec, name="policy")
+        spec = acting.action_spec
+        spec = BoundedTensorSpec((), tf.int32, 0, spec.shape[0] - 1, "action") if acting.discrete else spec
+        super().__init__(time_step.time_step_spec(acting.observation_spec), spec, name="policy")
         # TensorFlow does not look into `acting`, so the policy's variables are only those that acting needs.
         self.acting, self.encoder, self.step, self._greedy = acting, acting.encoder, acting.step, greedy
         self.networks = {name: getattr(acting.agent, name) for name in acting.agent.acting}
@@ -68,7 +72,7 @@ class Policy(tf_policy.TFPolicy):
 
     def check(self) -> None:
         """Refuses an agent whose actions do not fit the task, or that a snapshot would not hold whole."""
-        agent, size = self.acting.agent, self.action_spec.shape[0]
+        agent, size = self.acting.agent, self.acting.action_spec.shape[0]
         blank = tf.nest.map_structure(lambda x: np.zeros([1, *x.shape], x.dtype.name), self.acting.observation_spec)
         if (shape := self.act(blank, np.ones((1, size))).shape) != (1, size):
             raise InputError(f"{type(agent).__name__}.act must give actions [B, {size}], but for one row gave {shape}.")
@@ -81,9 +85,10 @@ class Policy(tf_policy.TFPolicy):
         spec, given = self.acting.observation_spec, tf.nest.map_structure(tf.convert_to_tensor, time_step.observation)
         single = nest_utils.get_outer_rank(given, spec) == 0
         observations = tf.nest.map_structure(lambda x, of: tf.reshape(x, [-1, *of.shape]), given, spec)
-        shape = [tf.shape(tf.nest.flatten(observations)[0])[0], self.action_spec.shape[0]]
+        shape = [tf.shape(tf.nest.flatten(observations)[0])[0], self.acting.action_spec.shape[0]]
         noise = tf.zeros(shape) if self._greedy else tf.random.normal(shape, seed=seed)
         actions = self.acting.actions(observations, noise, not self._greedy)
+        actions = tf.argmax(actions, axis=1, output_type=tf.int32) if self.acting.discrete else actions
         return policy_step.PolicyStep(actions[0] if single else actions, policy_state)
 
     def _distribution(self, time_step: Any, policy_state: Any) -> policy_step.PolicyStep:

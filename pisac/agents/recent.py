@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from pisac.core import losses
 from pisac.core.types import Batch, Noise
 
 _BATCHES = 16  # Older features would come from too different an encoder.
@@ -26,7 +27,7 @@ class RecentTransitions(tf.Module):
     def sample(self, noise: Noise, stream: str) -> tuple[tf.Tensor, ...]:
         """A batch of (features, action, n-step reward, discount, the features that follow)."""
         filled = tf.cast(tf.minimum(self.count, _BATCHES) * self._batch_size, tf.float32)
-        uniform = (1 + tf.math.erf(noise(stream, [self._batch_size]) / 2**0.5)) / 2
+        uniform = losses.uniform(noise(stream, [self._batch_size]))
         rows = tf.gather(self.rows, tf.cast(tf.minimum(uniform * filled, filled - 1), tf.int32))
         features, action, reward, discount, following = tf.split(rows, self._sizes, axis=1)
         return features, action, reward[:, 0], discount[:, 0], following

@@ -16,7 +16,7 @@ from pisac.config import sources
 from pisac.config.settings import distractor_parts
 from pisac.config.syntax import format_value
 from pisac.errors import InputError
-from pisac.storage import measurements, snapshots
+from pisac.storage import measurements, results, snapshots
 from pisac.storage.measurements import Measurement
 from pisac.storage.run_dir import RunDir
 from pisac.summaries.progress import Display
@@ -88,10 +88,11 @@ class Request:
         ]
 
 
-def describe(frames: int, returns: Sequence[float], condition: str | None = None) -> str:
+def describe(folder: RunDir, frames: int, returns: Sequence[float], condition: str | None = None) -> str:
     spread = f"standard deviation of {len(returns)} episodes, from {min(returns):.1f} to {max(returns):.1f}"
     under = f" under {condition}" if condition else ""
-    return f"{frames:,} frames: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){under}"
+    moment = f"{frames:,} {results.unit(folder.read_record())}"
+    return f"{moment}: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){under}"
 
 
 def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> int:
@@ -124,7 +125,7 @@ def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> i
                     name, child = waiting.pop(future).root.name, future.result()
                     statuses.append(child.returncode if child.returncode in (0, 2) else 1)
                     for line in child.stdout.splitlines():
-                        if " frames: return " in line:
+                        if ": return " in line:
                             display.say(f"{name}  {line}")
                     for line in child.stderr.splitlines()[-3:]:
                         print(f"{name}: {line}", file=sys.stderr)
@@ -134,7 +135,7 @@ def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> i
 
 
 def check_has_policy(folder: RunDir) -> None:
-    if folder.read_record()["kind"] != "train":
+    if folder.read_record()["kind"] == "pretrain":
         raise InputError(
             f"{folder.root} was made by `pisac pretrain`, and has no task or policy. "
             "Train from it with init_encoder_from."

@@ -14,7 +14,7 @@ from pisac.analysis.stored import StoredRun, open_run
 from pisac.config import sources
 from pisac.config.settings import TARGET
 from pisac.core import variables
-from pisac.envs import dm_control_env
+from pisac.envs import atari, dm_control_env
 from pisac.errors import RunFailed, describe
 from pisac.storage import ledger
 
@@ -52,9 +52,9 @@ def _save_policy(policy: Policy, folder: str) -> None:
 
 
 def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
-    s, record = run.settings, run.record
+    s, record, spaces = run.settings, run.record, run.model.spaces
     manifest = {
-        "frames": frames,
+        "updates" if s.episodes else "frames": frames,
         "observation": {
             "shape": record["observation_shape"],
             "dtype": "uint8",
@@ -80,13 +80,15 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         }
     if s.inputs == "state":
         del manifest["encoder"]
-    if record["kind"] != "train":
+    if record["kind"] == "pretrain":
         return manifest
     loader = "pisac.gym_env.load." if s.domain_name == "gym" else "pisac.dm_control_env.load."
     stored = sources.read_stored(run.folder.config)
     environment = {key.removeprefix(loader): value for key, value in stored.items() if key.startswith(loader)}
     if s.domain_name == "gym":
         rendering: dict[str, Any] = {"method": "env.render(), resized with Pillow's BOX filter"}
+        if atari.is_game(s.task_name):
+            rendering["method"] = "the maximum of the last two screens at frameskip=1, resized with Pillow's BOX filter"
     else:
         plain, camera = s.render_quality != "full", environment.get("camera_id")
         rendering = {
@@ -103,7 +105,9 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "distractor": stored[f"{TARGET}.distractor"],
         "rendering": rendering,
         "action_repeat": s.action_repeat,
-        "action": {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
+        "action": {"discrete": spaces.action_dim, "dtype": "int32", "note": "Actions are numbered from 0."}
+        if spaces.discrete
+        else {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
         "policy": {
             "call": "tf.saved_model.load('policy').action(TimeStep(...), ()).action, which is the greedy action",
             "time_step": {"step_type": "int32", "reward": "float32", "discount": "float32", "observation": "uint8"},

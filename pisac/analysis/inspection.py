@@ -84,9 +84,9 @@ class _Findings:
         self._figure("Saliency", "saliency", plots.saliency(shown[..., -s.frame_shape[2] :], heat))
         self._figure("Feature map", "feature_map", plots.feature_maps(features, rollouts.targets["reward"][:, 0]))
         self._add_slider(stops)
-        self.title = f"{s.task} at {self.frames:,} frames"
+        self.title = f"{s.task} at {self.frames:,} {results.unit(run.record)}"
         self.about = (
-            f"{run.folder.root.resolve().name}, seed {s.seed}, after {self.frames:,} frames and "
+            f"{run.folder.root.resolve().name}, seed {s.seed}, after {0 if s.episodes else self.frames:,} frames and "
             f"{run.updates_at(self.frames):,} updates. The measurements use {rollouts.replay.steps:,} fresh agent "
             f"steps with the distractor '{condition}', half from the policy and half from random actions."
         )
@@ -100,19 +100,23 @@ class _Findings:
 
     def _add_logs(self) -> None:
         logged = results.load_results(self._run.folder.root)
-        log = {name: column[logged.train["frames"] <= self.frames] for name, column in logged.train.items()}
+        axis, unit = results.axis(logged.record), results.unit(logged.record)
+        train, evaluated = (table | {"frames": table[axis]} for table in (logged.train, logged.eval))
+        log = {name: column[train["frames"] <= self.frames] for name, column in train.items()}
         if logged.final_return is None:
             self._say("Return", "There is no evaluation yet.")
         else:
-            self._figure("Return", "return", plots.returns(logged.eval, self.frames))
+            self._figure("Return", "return", plots.returns(evaluated, self.frames, unit))
         if np.isfinite(log.get("CEB/Iyz", [])).any():
             self._figure(
-                "Information plane", "information_plane", plots.information_plane(log, self._run.settings.batch_size)
+                "Information plane",
+                "information_plane",
+                plots.information_plane(log, self._run.settings.batch_size, unit),
             )
         else:
             self._say("Information plane", "This run has logged no CEB update.")
         if np.isfinite(log.get("Encoder/effective_rank", [])).any():
-            self._figure("Feature map", "effective_rank", plots.rank_over_training(log))
+            self._figure("Feature map", "effective_rank", plots.rank_over_training(log, unit))
 
     def _add_video(self) -> None:
         videos = [

@@ -30,7 +30,7 @@ def _player(
     """Gives the run, and a function that evaluates its loaded weights as the run would at that many frames."""
     with open_run(folder.root, condition.config()) as run:
         s = run.settings
-        evaluator = Evaluator(run.environment, run.model.policy, s.greedy_eval_policy)
+        evaluator = Evaluator(run.environment, run.model.policy, s.greedy_eval_policy, s.num_envs)
         episodes, name = (
             request.episodes or s.num_eval_episodes,
             condition.name(folder) if condition != Condition() else None,
@@ -42,7 +42,7 @@ def _player(
                 result = evaluator.run(
                     seed, frames, episodes, lambda: display.show(evaluator.finished, None, "evaluating"), **options
                 )
-            print(describe(frames, result.returns, name), flush=True)
+            print(describe(folder, frames, result.returns, name), flush=True)
             return result
 
         with contextlib.closing(evaluator):

@@ -23,7 +23,7 @@ def _show(axes: Any, image: np.ndarray, title: str = "", frame: str | None = Non
         spine.set(visible=frame is not None, color=frame or "none", linewidth=4)
 
 
-def returns(log: dict[str, np.ndarray], snapshot: int) -> Figure:
+def returns(log: dict[str, np.ndarray], snapshot: int, unit: str) -> Figure:
     frames = np.unique(log["frames"])
     episodes = [log["return"][log["frames"] == at] for at in frames]
     low, mean, high = zip(*((each.min(), each.mean(), each.max()) for each in episodes))
@@ -32,17 +32,17 @@ def returns(log: dict[str, np.ndarray], snapshot: int) -> Figure:
     axes.plot(frames, mean, **style.line(0))
     axes.fill_between(frames, low, high, color=style.COLOURS[0], alpha=0.15, linewidth=0)
     axes.axvline(snapshot, color="grey", linewidth=0.8)
-    axes.set(xlabel="frames", ylabel="return", xlim=(0, None))
+    axes.set(xlabel=unit, ylabel="return", xlim=(0, None))
     return figure
 
 
-def information_plane(log: dict[str, np.ndarray], batch_size: int) -> Figure:
+def information_plane(log: dict[str, np.ndarray], batch_size: int, unit: str) -> Figure:
     logged = np.isfinite(log["CEB/Iyz"])
     residual, predictive, steps = (log[name][logged] for name in ("CEB/Ixz_y", "CEB/Iyz", "frames"))
     figure = Figure(figsize=(5.6, 3.4))
     axes = figure.subplots()
     axes.plot(residual, predictive, color="#bbbbbb", linewidth=0.7, zorder=1)
-    figure.colorbar(axes.scatter(residual, predictive, c=steps, s=14, cmap="viridis"), label="frames")
+    figure.colorbar(axes.scatter(residual, predictive, c=steps, s=14, cmap="viridis"), label=unit)
     axes.axhline(
         math.log(batch_size),
         color=style.COLOURS[1],
@@ -112,13 +112,13 @@ def feature_maps(features: dict[str, np.ndarray], rewards: np.ndarray) -> Figure
     return figure
 
 
-def rank_over_training(log: dict[str, np.ndarray]) -> Figure:
+def rank_over_training(log: dict[str, np.ndarray], unit: str) -> Figure:
     logged = np.isfinite(log["Encoder/effective_rank"])
     figure = Figure(figsize=(5.6, 2.2))
     axes = figure.subplots()
     axes.plot(log["frames"][logged], log["Encoder/effective_rank"][logged], **style.line(0))
     axes.set(
-        xlabel="frames",
+        xlabel=unit,
         ylabel="effective rank of a batch",
         ylim=(0, 1.1 * log["Encoder/effective_rank"][logged].max() + 1),
     )

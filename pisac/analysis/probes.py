@@ -41,12 +41,12 @@ def roll_out(
     environment: PixelEnvironment, policy: Policy, settings: Settings, show: Callable[[int, int], None]
 ) -> Rollouts:
     """Episodes of the policy and of random actions in turn. A good policy alone would visit few states."""
-    spec, seed = environment.action_spec(), settings.seed
+    spaces, seed = environment.spaces, settings.seed
     length = min(environment.episode_steps, _DISTRACTED_STEPS if settings.distractor else _MOST_EPISODE_STEPS)
     episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
     if settings.distractor:  # Each episode has one look, and a probe must see more looks than it can memorise.
         episodes = _MOST_EPISODES
-    replay = Replay(episodes * length + 1, environment.frame_shape, spec.shape[0], environment.state.size)
+    replay = Replay(episodes * length + 1, environment.frame_shape, spaces.action_dim, environment.state.size)
     states, held_out = [], []
     for episode in range(episodes):
         show(episode + 1, episodes)
@@ -56,10 +56,10 @@ def roll_out(
         replay.start_episode(environment.image, environment.state)
         for index in range(length):
             if episode % 2:
-                action = generator.uniform(spec.minimum, spec.maximum, spec.shape).astype(np.float32)
+                action = spaces.random_action(generator)
             else:
                 observations = tf.nest.map_structure(lambda x: x[None], step.observation)
-                action = policy.act(observations, generator.standard_normal((1, *spec.shape)))[0]
+                action = policy.act(observations, generator.standard_normal((1, spaces.action_dim)))[0]
             step = environment.step(action)
             last = bool(step.is_last()) or index == length - 1
             replay.add(action, step.reward, step.discount, environment.image, environment.state, last)

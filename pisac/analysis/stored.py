@@ -23,7 +23,13 @@ from pisac.training import build
 from pisac.training.loop import Plan
 
 # What only training needs. It is left out, so that a run opens without the code of those parts.
-_OF_TRAINING: dict[str, Any] = {"objectives": (), "hooks": (), "augmentations": None, "td_errors_loss_fn": None}
+_OF_TRAINING: dict[str, Any] = {
+    "objectives": (),
+    "hooks": (),
+    "augmentations": None,
+    "td_errors_loss_fn": None,
+    "num_devices": 1,
+}
 
 
 @dataclasses.dataclass
@@ -48,25 +54,26 @@ class StoredRun:
                 f"The snapshot in {self.folder.root} does not fit the networks that these settings build: {problem}."
             )
         variables.assign(wanted, stored)
-        learner.step.assign(build.plan(self.settings).updates_after(snapshot.number // self.settings.action_repeat))
+        learner.step.assign(self.model.plan.updates_after(snapshot.number // self.settings.action_repeat))
         return snapshot.number
 
     @property
     def _plan(self) -> Plan:
         """Of the run as it was trained, with all its objectives."""
         pretraining = self.settings.initial_feature_step if self.had_objectives else 0
-        return dataclasses.replace(build.plan(self.settings), pretraining_updates=pretraining)
+        return dataclasses.replace(self.model.plan, pretraining_updates=pretraining)
 
     def updates_at(self, frames: int) -> int:
-        return self._plan.updates_after(frames // self.settings.action_repeat)
+        return frames if self.settings.episodes else self._plan.updates_after(frames // self.settings.action_repeat)
 
     def frames_at(self, updates: int) -> int:
-        return self._plan.collected_before(updates - 1) * self.settings.action_repeat
+        s = self.settings
+        return updates if s.episodes else self._plan.collected_before(updates - 1) * s.action_repeat
 
     def environment(self) -> PixelEnvironment:
         with as_bad_input():
             made = build.environment(self.settings)
-        found = made.action_spec().shape[0], made.state.size
+        found = made.spaces.action_dim, made.state.size
         if found != (self.model.spaces.action_dim, self.model.spaces.state_size):
             raise InputError(f"{self.settings.task}'s actions or state are of another size than the run's.")
         for binding in self.config.unread():
@@ -93,7 +100,12 @@ def open_run(
     kept = [b for b in config.bindings if b.key not in dropped and b.argument != "strong_augmentations"]
     config = dataclasses.replace(config, bindings=tuple(kept)) + sources.plain("the stored run", **for_acting)
     config += changes or sources.Config()
-    spaces = Spaces(record["action_minimum"], record["action_maximum"], record.get("state_size", 0))
+    spaces = Spaces(
+        record["action_minimum"],
+        record["action_maximum"],
+        record.get("state_size", 0),
+        record.get("discrete_actions", False),
+    )
     with collected_warnings(), registry.activate(config, lenient=True) as active, variables.generators_kept():
         with as_bad_input():
             model = build.model(active.settings, spaces)

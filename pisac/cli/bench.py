@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import math
 import resource
 import statistics
 import sys
@@ -18,13 +19,16 @@ from pisac.config import sources
 from pisac.config.settings import Settings
 from pisac.core.types import Batch
 from pisac.data import dataset
+from pisac.data.resident import ResidentImages
 from pisac.storage.run_dir import RunDir
-from pisac.training import build, runtime
+from pisac.training import runtime
 from pisac.training.experience import Simulation
+from pisac.training.loop import Plan
 from pisac.training.run import prepare
 
-_ROUNDS = 7
-_ROUND_SECONDS = 1.5
+_ROUNDS = 15
+_ROUND_SECONDS = 0.5
+_HOST_BATCHES = 24
 _DRAWN_IMAGES = 32
 _EVALUATION_STEPS = 12
 
@@ -87,28 +91,51 @@ def _evaluation_step_seconds(source: Simulation) -> float:
     episodes = source.settings.num_eval_episodes
     with contextlib.suppress(StopIteration):
         source.evaluator.run(source.settings.seed, 0, episodes, film=film)
-    return float(np.median(np.diff(times))) * max(1, episodes / source.evaluator.SIDE_BY_SIDE)
+    return float(np.median(np.diff(times))) * max(1, episodes / source.evaluator.side_by_side)
 
 
-def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> dict[str, float]:
-    """Mean seconds of an agent step, of an update, and of the wait for its batch (which the update's includes)."""
+def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> dict[str, list[float]]:
+    """Seconds of each agent step, of each update, and of the wait for its batch (which the update's includes)."""
     spent: dict[str, list[float]] = collections.defaultdict(list)
     deadline = time.perf_counter() + _ROUND_SECONDS
     while time.perf_counter() < deadline or len(spent["update"]) < 2:
-        spent["step"] += [_seconds(source.collector.step) for _ in range(source.plan.steps_per_round)]
+        spent["step"] += [_step_seconds(source)]
         for _ in range(source.plan.updates_per_round):
             start = time.perf_counter()
             batch = next_batch()
             spent["wait"].append(time.perf_counter() - start)
-            source.model.learner.update(batch)
+            len(source.model.learner.update(batch).metrics)  # Waits for a GPU.
             spent["update"].append(time.perf_counter() - start)
-    return {name: statistics.mean(times) for name, times in spent.items()}
+    return spent
 
 
-def _hours(s: Settings, frames: int, update: float, step: float, evaluation: float) -> float:
+def _step_seconds(source: Simulation) -> float:
+    """The mean over a round, of whole turns of the environments."""
+    steps = math.lcm(source.plan.steps_per_round, source.settings.num_envs)
+    return _seconds(lambda: [source.collector.step() for _ in range(steps)]) / steps
+
+
+def _host_seconds(source: Simulation) -> float:
+    """CPU time to bring one batch as far as the device, which no faster device shortens."""
+    sampler, plan = source.sampler, source.plan
+    resident = ResidentImages(sampler.replay, sampler.row) if sampler.on_device else None
+    spent = 0.0
+    with dataset.prefetched(sampler, 0, resident) if resident else sampler.batches(0) as draw:
+        for number in range(-1, _HOST_BATCHES):  # The first also builds the pipeline and copies the replay.
+            if resident and plan.collected_before(number + 1) > plan.collected_before(number):
+                _step_seconds(source)
+            start = time.process_time()
+            if resident:
+                resident.catch_up()
+            draw()
+            spent += (time.process_time() - start) * (number >= 0)
+    return spent / _HOST_BATCHES
+
+
+def _hours(s: Settings, plan: Plan, frames: int, update: float, step: float, evaluation: float) -> float:
     steps, interval = frames // s.action_repeat, s.frames_between(s.eval_env_interval, s.frames_per_eval)
     evaluations = max(1, frames // interval) if interval else 1
-    return (steps * step + build.plan(s).updates_after(steps) * update + evaluations * evaluation) / 3600
+    return (steps * step + plan.updates_after(steps) * update + evaluations * evaluation) / 3600
 
 
 def _peak_bytes() -> int:
@@ -128,7 +155,7 @@ def run(config: sources.Config) -> None:
         num_frames=10**12,
         random_seed=0,
     )
-    with prepare(RunDir("."), config + full) as made, dataset.batches(made.sampler, 0) as next_batch:
+    with prepare(RunDir("."), config + full) as made, made.sampler.batches(0) as next_batch:
         source = cast(Simulation, made.source)
         device = ", ".join(runtime.gpu_names()) or machine.cpu_name()
         precision = made.learner.options.precision
@@ -140,30 +167,36 @@ def run(config: sources.Config) -> None:
         peak = _peak_bytes()  # Before the floor adds tensors of its own.
         floor = make_floor(1 if runtime.gpu_names() else max(1, runtime.threads() // runtime.threads_per_op()))
         floor()
-        one_batch = statistics.median(_seconds(lambda: source.sampler.batch(0)) for _ in range(5))
-        rounds = []
-        for _ in range(_ROUNDS):
+        host, place = _host_seconds(source), "device" if source.sampler.on_device else "host"
+        spent: dict[str, list[float]] = collections.defaultdict(list)
+        ratios = []
+        for _ in range(_ROUNDS):  # Many short ones, so that a slow spell of the machine hits both times alike.
             times = _train_for_a_while(source, next_batch)
-            time.sleep(0.05 + one_batch)  # Lets the prefetch finish, so that it does not slow the floor.
-            rounds.append(times | {"floor": _seconds(floor)})
-    median = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-    ratios = [times["update"] / times["floor"] for times in rounds]
-    waiting = sum(times["wait"] for times in rounds) / sum(times["update"] for times in rounds)
+            time.sleep(0.05 + host)  # Lets the prefetch finish, so that it does not slow the floor.
+            for name, seconds in (times | {"floor": [_seconds(floor)]}).items():
+                spent[name] += seconds
+            ratios.append(statistics.median(times["update"]) / spent["floor"][-1])
+    median = {name: statistics.median(times) for name, times in spent.items()}
+    waiting = sum(spent["wait"]) / sum(spent["update"])
+    low, high = np.percentile(ratios, [25, 75])
     s = dataclasses.replace(source.settings, **as_typed)
-    per_step = median["step"] + median["update"] * s.round[1] / s.round[0]
+    plan = dataclasses.replace(source.plan, random_steps=s.random_steps, pretraining_updates=s.pretraining_updates)
+    updates_per_step = plan.updates_per_round / plan.steps_per_round
+    per_step = median["step"] + median["update"] * updates_per_step
+    unbounded = s.action_repeat / (median["step"] + host * updates_per_step)
     lines = {
         "floor": f"{1000 * median['floor']:,.0f} ms  (bare float32 convolutions of a paper-size update)",
         "update": f"{1000 * median['update']:,.1f} ms",
-        "ratio": f"{statistics.median(ratios):.2f} × the floor  (rounds from {min(ratios):.2f} to {max(ratios):.2f})",
-        "dataset": f"{1000 * one_batch:,.1f} ms per batch, in the background; updates wait {waiting:.1%} for it",
+        "ratio": f"{median['update'] / median['floor']:.2f} × the floor  (half the rounds {low:.2f}–{high:.2f})",
+        "host": f"{1000 * host:,.1f} ms per update, with the replay on the {place}; updates wait {waiting:.1%} for it",
         "environment step": f"{1000 * median['step']:,.1f} ms, with the policy",
         "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",
-        "frames per second": f"{s.action_repeat / per_step:,.1f}",
+        "frames per second": f"{s.action_repeat / per_step:,.1f}, and {unbounded:,.1f} with an infinitely fast device",
         "peak memory": f"{peak / 1e9:.2f} GB with a full replay of {capacity:,} steps",
     }
     for frames in (100_000, 500_000):
         lines[f"{frames // 1000}k frames"] = (
-            f"{_hours(s, frames, median['update'], median['step'], evaluation):.2f} hours"
+            f"{_hours(s, plan, frames, median['update'], median['step'], evaluation):.2f} hours"
         )
     for name, text in lines.items():
         print(f"{name:<19}{text}")

@@ -41,7 +41,11 @@ def train(arguments: Namespace) -> None:
             raise InputError("Name a task, as in `pisac train cartpole-swingup`. `pisac list` shows them all.")
         task = tasks.join_task(named.get("domain_name"), named.get("task_name"))
     config = sources.from_command(task, arguments.config, arguments.set, arguments.seed, arguments.frames)
-    launch.train(arguments.root_dir or _default_folder("-".join(tasks.split_task(task)), arguments), config)
+    name = "-".join(tasks.split_task(task))
+    if arguments.episodes:
+        config += sources.plain("--episodes", episodes=str(arguments.episodes))
+        name += f"-from-{arguments.episodes.resolve().name}"
+    launch.train(arguments.root_dir or _default_folder(name, arguments), config)
 
 
 def pretrain(arguments: Namespace) -> None:
@@ -49,13 +53,12 @@ def pretrain(arguments: Namespace) -> None:
     config = sources.from_command(None, arguments.config, arguments.set, arguments.seed)
     launch.announce_tensorflow()
     from pisac.storage import results
-    from pisac.training import pretraining, run
+    from pisac.training import offline, pretraining, run
 
     name = f"pretrain-{arguments.episodes.resolve().name}"
     root_dir = arguments.root_dir or _default_folder(name, arguments, pretraining.Pretraining.length_settings)
-    announce("Reading the episodes")
-    episodes = pretraining.survey(arguments.episodes)
-    run.train(root_dir, pretraining.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
+    episodes = offline.survey(arguments.episodes)
+    run.train(root_dir, offline.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
     log = results.load_results(root_dir).train
     print(f"Held-out loss: {log['HeldOut/Loss'][-1]:.4f} after {log['gradient_steps'][-1]:,.0f} updates")
     print(f"Start a run from it with --set {shlex.quote(f'init_encoder_from={root_dir}')}")
@@ -114,7 +117,7 @@ def evaluate(arguments: Namespace) -> int:
         raise InputError("--watch and --video take one run and one condition.")
     if len(runs) > 1:
         return conditions.evaluate_runs(
-            [run for run in runs if RunDir(run).read_record()["kind"] == "train"], request, a.jobs
+            [run for run in runs if RunDir(run).read_record()["kind"] != "pretrain"], request, a.jobs
         )
     folder = RunDir(runs[0])
     conditions.check_has_policy(folder)
@@ -122,7 +125,10 @@ def evaluate(arguments: Namespace) -> int:
         if not (a.watch or a.video) and (done := request.done(folder, condition)):
             print(
                 conditions.describe(
-                    done.frames, done.values["return"], done.condition if condition != conditions.Condition() else None
+                    folder,
+                    done.frames,
+                    done.values["return"],
+                    done.condition if condition != conditions.Condition() else None,
                 )
             )
             continue

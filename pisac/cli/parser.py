@@ -84,6 +84,7 @@ def make_parser() -> Parser:
     _settings_flags(train)
     train.flag("seed", type=_whole(0), metavar="N", help="default: one is drawn and recorded")
     train.flag("frames", type=_whole(1), metavar="N", help="the budget, in environment frames")
+    train.flag("episodes", type=Path, metavar="DIR", help="with --config offline: a run, or a folder of episode files")
 
     sweep = command("sweep", commands.sweep)
     sweep.add_argument("file", nargs="?", metavar="FILE", help="a TOML sweep file, or the name of a shipped one")

@@ -10,6 +10,12 @@ from pisac.errors import InputError
 
 _OF_OBJECTIVES = ("feature_lr", "feature_lr_schedule", "feature_grad_clip")
 _OF_IMAGES = ("augmentations", "image_aug_type", "shift_pad", "distractor", "e_ctor")
+_OF_ROUNDS = ("frames_per_update", "collect_every", "collect_steps_per_iteration")
+_OF_COLLECTION = (
+    *("num_frames", "num_env_steps", "initial_collect_steps", "initial_collect_frames", "replay_buffer_capacity"),
+    *_OF_ROUNDS,
+    *("log_env_interval", "snapshot_env_interval", "checkpoint_env_interval"),
+)
 _UNREAD = "nothing in this run reads it"
 
 
@@ -29,19 +35,23 @@ def check_networks(settings: Settings) -> None:
         raise InputError(f"profile_steps={s.profile_steps} ends before it starts. Give (first, last).")
     if s.use_xla and not s.use_tf_functions:
         raise InputError("use_xla=True needs use_tf_functions=True.")
+    if s.num_devices > 1 and (s.use_xla or s.batch_size % s.num_devices):
+        raise InputError(f"num_devices={s.num_devices} needs a batch_size that it divides, and no use_xla=True.")
 
 
-def check_collection(settings: Settings, row_steps: int, whole_steps: int, episode_steps: int) -> None:
+def check_collection(
+    settings: Settings, round_steps: int, row_steps: int, whole_steps: int, episode_steps: int
+) -> None:
     """Refuses a budget or episodes that leave nothing to learn from. See `RowFormat` for the step counts."""
     s = settings
-    first_update = s.random_steps + s.round[0]
+    first_update = s.random_steps + round_steps
     if s.agent_steps < first_update:
         raise InputError(
             f"The budget of {s.agent_steps * s.action_repeat:,} frames ends before training starts at "
             f"{first_update * s.action_repeat:,}. Raise --frames, or lower initial_collect_steps."
         )
-    if s.random_steps < row_steps:
-        raise InputError(f"initial_collect_steps={s.random_steps} is less than one row. Use at least {row_steps}.")
+    if s.random_steps < (least := row_steps * s.num_envs):
+        raise InputError(f"initial_collect_steps={s.random_steps} is less than one row. Use at least {least}.")
     if s.has_objectives and episode_steps < whole_steps:
         raise InputError(
             f"Episodes of {episode_steps} agent steps are too short for any CEB window, which takes {whole_steps}. "
@@ -88,11 +98,15 @@ def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
         idle["render_quality"] = "Gymnasium draws its own images"
     if s.initial_collect_frames is not None:
         idle["initial_collect_steps"] = "initial_collect_frames wins over it"
-    if s.frames_per_update is not None:
+    if not s.episodes and "round" not in read:
+        idle |= dict.fromkeys(_OF_ROUNDS + ("replay_recency",), "an on-policy agent has rollouts of its own")
+    elif s.frames_per_update is not None:
         idle |= dict.fromkeys(["collect_every", "collect_steps_per_iteration"], "frames_per_update wins over it")
     if not (s.shared_encoder_pass and s.has_objectives):
         idle["agent_gradient_ratio"] = "it needs shared_encoder_pass and an auxiliary objective"
-    if s.num_frames is not None:
+    if s.episodes:
+        idle |= dict.fromkeys(_OF_COLLECTION, "an offline run collects nothing, and its budget is num_updates")
+    elif s.num_frames is not None:
         idle["num_env_steps"] = "num_frames wins over it"
     return idle
 

@@ -16,6 +16,7 @@ TARGET = "train_pisac.train_eval"
 DEFAULT_FRAMES = 500_000
 
 Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
+UpTo256 = Annotated[int, Rule("from 1 to 256", lambda value: 1 <= value <= 256)]
 Schedule = Annotated[str, Rule("such as 'lerp@0:1:1000'", parse_schedule)]
 Initializer = str | Function
 DistractorKind = Literal["colors", "camera", "noise", "background"]
@@ -68,6 +69,8 @@ class Settings:
     frames_per_update: Size | None = _setting(DATA, None, "One update for this many frames. Wins over the next two.")
     collect_every: Size = _setting(DATA, 1, "Updates after each round of collection.")
     collect_steps_per_iteration: Size = _setting(DATA, 1, "Agent steps in a round of collection.")
+    num_envs: UpTo256 = _setting(DATA, 1, "Environments that collect side by side. Above 1, each has a process.")
+    episodes: str | None = _setting(DATA, None, "A folder of episodes to learn from offline, collecting nothing.")
     replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
     replay_recency: Positive = _setting(
         DATA, 1.0, "A row lies at u^(1/this) of the replay, u uniform. Above 1 that favours recent steps.")
@@ -140,15 +143,19 @@ class Settings:
     precision: Literal["float32", "bfloat16", "auto"] = _setting(
         SPEED, "float32", "Of the convolutions in an update. 'auto' takes bfloat16 where the hardware has it.")
     use_xla: bool | None = _setting(SPEED, None, "Compiles the update with XLA. None does so on a GPU, if it compiles.")
+    replay_device: Literal["host", "device", "auto"] = _setting(
+        SPEED, "auto", "Where batches' images are gathered and augmented. 'auto' takes a GPU that has room for them.")
+    num_devices: UpTo256 = _setting(SPEED, 1, "Devices that share the encoders' passes over each batch.")
     use_tf_functions: bool = _setting(SPEED, True, "False runs the update eagerly, for a debugger.")
 
     num_frames: Count | None = _setting(LENGTH, None, "The budget in frames. With neither budget set, 500,000.")
     num_env_steps: Count | None = _setting(LENGTH, None, "The budget in agent steps. `num_frames` wins over it.")
+    num_updates: Count | None = _setting(LENGTH, None, "The budget of an offline run, after any pretraining.")
     early_stop_return: float | None = _setting(LENGTH, None, "Finishes at the first evaluation that reaches this.")
 
     num_eval_episodes: Size = _setting(EVALUATION, 10, "Episodes in an evaluation.")
     eval_env_interval: Whole | None = _setting(EVALUATION, None, "None goes by `frames_per_eval`.")
-    frames_per_eval: Whole = _setting(EVALUATION, 10_000, "Frames between evaluations.")
+    frames_per_eval: Whole = _setting(EVALUATION, 10_000, "Frames between evaluations. Offline, it counts updates.")
     greedy_eval_policy: bool = _setting(EVALUATION, True, "Evaluates the mean action, not a sample.")
     eval_metrics_callback: Function | None = _setting(
         EVALUATION, None, "Called with each evaluation's results and the agent step. Never stored.")
@@ -186,8 +193,10 @@ class Settings:
 
     @property
     def random_steps(self) -> int:
+        """Rounded up, so that all environments take as many."""
         frames = self.initial_collect_frames
-        return self.initial_collect_steps if frames is None else -(-frames // self.action_repeat)
+        steps = self.initial_collect_steps if frames is None else -(-frames // self.action_repeat)
+        return steps + -steps % self.num_envs
 
     @property
     def round(self) -> tuple[int, int]:
@@ -227,7 +236,9 @@ CALLBACKS = ("eval_metrics_callback", "baseline_log_fn")
 def changes_learning(key: str) -> bool:
     """Whether the setting `target.argument` has any say in what a run learns."""
     target, _, name = key.rpartition(".")
-    return target != TARGET or name not in FIELDS or FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)
+    if target != TARGET or name not in FIELDS:
+        return True
+    return name != "replay_device" and FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)
 
 
 def is_train_eval(target: str) -> bool:

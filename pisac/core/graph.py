@@ -1,5 +1,7 @@
 """Runs an update as a TensorFlow graph, and brings its metrics back as one vector."""
 
+import collections
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,17 @@ def direct(function: tf.types.experimental.ConcreteFunction) -> Callable[..., An
     """Calls a traced function of flat tensors without TensorFlow's checks, which cost as much as a small network."""
     captured = function.captured_inputs
     return lambda *tensors: function._call_flat(list(tensors), captured)
+
+
+class _Metrics(collections.UserDict):
+    """They stay on the device until one is asked for, so that the host can run ahead of it."""
+
+    def __init__(self, names: list[str], vector: tf.Tensor) -> None:
+        self._names, self._vector = names, vector
+
+    @functools.cached_property
+    def data(self) -> dict[str, float]:  # type: ignore[override]
+        return dict(zip(self._names, self._vector.numpy().tolist()))
 
 
 class UpdateGraph:
@@ -59,4 +72,4 @@ class UpdateGraph:
         metrics, *rest = self._function(*map(tf.convert_to_tensor, tf.nest.flatten(batch)))
         tensors = iter(rest)
         groups = [{tag: next(tensors) for tag in tags} for tags in self._tags]
-        return UpdateLog(dict(zip(self.metric_names, metrics.numpy().tolist())), *groups)
+        return UpdateLog(_Metrics(self.metric_names, metrics), *groups)

@@ -78,6 +78,17 @@ def temperature_loss(multiplier: tf.Tensor, log_pi: tf.Tensor, target_entropy: f
     return multiplier * tf.reduce_mean(-log_pi - target_entropy)
 
 
+def huber(target: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
+    """Half the squared error up to 1, and linear from there."""
+    error = tf.abs(target - prediction)
+    return tf.where(error < 1, tf.square(error) / 2, error - 0.5)
+
+
+def uniform(normal: tf.Tensor) -> tf.Tensor:
+    """Standard normal draws -> uniform ones from 0 to 1."""
+    return (1 + tf.math.erf(normal / 2**0.5)) / 2
+
+
 def masked_mean(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """The mean of `values` where `rows`, of the same shape, is true."""
     return tf.reduce_sum(tf.where(rows, values, 0.0)) / tf.reduce_sum(tf.cast(rows, tf.float32))

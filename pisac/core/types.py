@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     valid: Array = ()  # bool [B, T]: that step lies within the episode
     # Only with inputs of 'state' or 'both':
     states: Array = ()  # By view, [B, S]: the simulator's own observation
+    # Only for an on-policy agent:
+    places: Array = ()  # int32 [B]: where each row lies in the flattened `Rollout`
 
     def up_to(self, horizon: int) -> "Batch":
         """The batch as a part with this horizon gets it."""
@@ -36,6 +38,17 @@ class Batch(NamedTuple):
             future_rewards=self.future_rewards[:, :horizon],
             valid=self.valid[:, :horizon],
         )
+
+
+class Rollout(NamedTuple):
+    """The T steps that each of N environments took in the latest round, unaugmented."""
+
+    features: Array  # [T, N, F]: of what each action was chosen from
+    following: Array  # [T, N, F]: of what it led to, also where that ended an episode
+    actions: Array  # [T, N, A]
+    rewards: Array  # [T, N]
+    discounts: Array  # [T, N]: 0 at a true terminal, and 1 at a time limit
+    last: Array  # bool [T, N]: the step ended its episode, in either way
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +66,16 @@ class Spaces:
     action_minimum: Sequence[float] | np.ndarray
     action_maximum: Sequence[float] | np.ndarray
     state_size: int = 0  # 0 where the agent sees pixels only.
+    discrete: bool = False  # Then actions are one-hot, with bounds of 0 and 1.
 
     @property
     def action_dim(self) -> int:
         return len(self.action_minimum)
+
+    def random_action(self, generator: np.random.Generator) -> np.ndarray:
+        if self.discrete:
+            return (np.arange(self.action_dim) == generator.integers(self.action_dim)).astype(np.float32)
+        return generator.uniform(self.action_minimum, self.action_maximum, self.action_dim).astype(np.float32)
 
 
 @dataclasses.dataclass
@@ -72,7 +91,7 @@ class Position:
 class UpdateLog:
     """What one update has to say, by tag. Apart from the metrics, it is tensors that the update made anyway."""
 
-    metrics: dict[str, Array] = dataclasses.field(default_factory=dict)
+    metrics: Any = dataclasses.field(default_factory=dict)  # A dict, and after the update a mapping to floats.
     images: dict[str, Array] = dataclasses.field(default_factory=dict)
     histograms: dict[str, Array] = dataclasses.field(default_factory=dict)
     gradients: dict[str, Array] = dataclasses.field(default_factory=dict)  # By optimiser and variable, clipped.

@@ -86,7 +86,8 @@ class RandomShift(Augmentation):
         rows, height, width, channels = images.shape
         down, across = (tf.gather(lines, parameters[:, axis]) for axis, lines in enumerate(self._lines))
         pixels = ((down + height * tf.range(rows)[:, None]) * width)[:, :, None] + across[:, None, :]
-        return tf.gather(tf.reshape(images, [-1, channels]), pixels)
+        # A GPU gathers no bytes, and float16 holds each exactly.
+        return tf.cast(tf.gather(tf.cast(tf.reshape(images, [-1, channels]), tf.float16), pixels), tf.uint8)
 
 
 @gin.configurable(module="pisac.augmentations", denylist=["context"])

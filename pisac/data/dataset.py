@@ -1,7 +1,9 @@
 """Batches from the replay. Batch k depends on the seed and k alone, however far ahead it is prepared."""
 
+import collections
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Generator, Iterator
 
@@ -11,6 +13,7 @@ import tensorflow as tf
 from pisac.core import seeds
 from pisac.core.types import Batch
 from pisac.data.replay import Replay
+from pisac.data.resident import ResidentImages
 from pisac.data.rows import Parameters, RowFormat
 
 # Batch k sees only the steps that were collected before update k - LAG, so prefetching cannot race with collection.
@@ -20,9 +23,10 @@ _ELEMENT_BYTES, _MOST_TOGETHER = 20_000_000, 6  # The pipeline holds PREFETCH + 
 _HEAD_START_SECONDS = 0.002
 
 
-def steps_kept(capacity: int, row: RowFormat, steps_per_round: int) -> int:
+def steps_kept(capacity: int, row: RowFormat, steps_per_round: int, lanes: int = 1) -> int:
     """The ring's size: the capacity, what is collected during the lag, and the steps before and after a row."""
-    return capacity + (LAG + 1) * steps_per_round + row.steps + row.frame_stack
+    steps = capacity + (LAG + 1) * steps_per_round + lanes * (row.steps + row.frame_stack)
+    return steps + -steps % lanes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +38,14 @@ class Sampler:
     seed: int
     collected_before: Callable[[int], int]  # Update number -> agent steps collected by then.
     recency: float = 1.0
+    on_device: bool = False  # `batches` keeps a copy of the images there.
 
     def steps(self, number: int) -> np.ndarray:
         """Where the rows of batch `number` start: among the last `capacity` steps whose windows are in."""
         collected = self.collected_before(max(0, number - LAG))
         if collected > self.replay.steps:
             raise RuntimeError(f"Batch {number} was read more than {LAG} updates ahead of collection.")
-        end = collected - self.row.steps + 1
+        end = collected - self.replay.lanes * (self.row.steps - 1)
         start, generator = max(0, end - self.capacity), seeds.generator(self.seed, "sampling", number)
         if self.recency == 1:
             return generator.integers(start, end, self.batch_size)
@@ -50,43 +55,66 @@ class Sampler:
     def parameters(self, number: int) -> Parameters:
         return self.row.draw(seeds.derive(self.seed, "shifts", number), self.batch_size)
 
-    def gather(self, number: int) -> tuple[Batch, Parameters]:
+    def gather(self, number: int, locate: Callable | None = None) -> tuple[Batch, Parameters]:
         parameters = self.parameters(number)
-        return self.row.gather(self.replay, self.steps(number), parameters), parameters
+        return self.row.gather(self.replay, self.steps(number), parameters, locate), parameters
 
     def batch(self, number: int) -> Batch:
         return self.row.augment(*self.gather(number))
 
+    @contextlib.contextmanager
+    def batches(self, first: int) -> Iterator[Callable[[], Batch]]:
+        """Gives a function for batch `first`, `first + 1`, …, prepared in the background from its first call on."""
+        resident = ResidentImages(self.replay, self.row) if self.on_device else None
+        with prefetched(self, first, resident) as draw:
+
+            def next_batch() -> Batch:
+                if not resident:
+                    return draw()[0]
+                resident.catch_up()
+                return resident.assemble(*draw())
+
+            yield next_batch
+
 
 @contextlib.contextmanager
-def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
-    """Gives a function that returns batch `first`, `first + 1`, …, prepared in the background from its first call.
+def prefetched(
+    sampler: Sampler, first: int, resident: ResidentImages | None
+) -> Iterator[Callable[[], tuple[Batch, Parameters]]]:
+    """The tf.data pipeline. NumPy gathers, stacks and shifts images, and TensorFlow applies further augmentations.
 
-    NumPy gathers, stacks and shifts the images, and TensorFlow applies any further augmentations.
+    With `resident` images it carries only their places, and what the augmentations drew.
     """
-    replay, row = sampler.replay, sampler.row
+    replay, row, locate = sampler.replay, sampler.row, resident and resident.locate
     spec = row.spec(sampler.batch_size, replay.image_shape, replay.action_dim, replay.state_size)
     parameters = tf.nest.map_structure(lambda x: tf.TensorSpec.from_tensor(tf.constant(x)), sampler.parameters(0))
-    gathered = spec._replace(views={view: spec.views[view] for view in row.offsets}), parameters
+    view = tf.TensorSpec((sampler.batch_size, row.frame_stack), tf.int64) if resident else spec.views["x0"]
+    gathered = spec._replace(views=dict.fromkeys(row.offsets, view)), parameters
+    prepared = gathered if resident else (spec, {})
     # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
-    held = [sampler]
+    held = [functools.partial(sampler.gather, locate=locate)]
+    whole: collections.deque[np.ndarray] = collections.deque()  # The learner reads these, so they stay on the host.
 
     # Handing an element over costs more than a small update can hide, so small batches travel several at a time.
-    sizes = [tensor.shape.num_elements() for tensor in tf.nest.flatten(spec)]
+    sizes = [tensor.shape.num_elements() for tensor in tf.nest.flatten(prepared)]
     together = int(np.clip(_ELEMENT_BYTES // sum(sizes), 1, _MOST_TOGETHER))
 
     def gather(start: np.ndarray) -> list[np.ndarray]:
         # Taking an element is what starts the next one. Without this pause the two threads would fight over Python's
         # lock while the loop is still on its way into the update.
         time.sleep(_HEAD_START_SECONDS)
-        return tf.nest.flatten([held[0].gather(int(start) + index) for index in range(together)])
+        pairs = [held[0](int(start) + index) for index in range(together)]
+        whole.extend(batch.whole for batch, _ in pairs)
+        return tf.nest.flatten(pairs)
+
+    augments = not resident
 
     def prepare(start: tf.Tensor) -> tuple[tf.Tensor, ...]:
         specs = tf.nest.flatten([gathered] * together)
         tensors = tf.numpy_function(gather, [start], [each.dtype for each in specs])
         shaped = [tf.ensure_shape(tensor, each.shape) for tensor, each in zip(tensors, specs)]
         pairs = tf.nest.pack_sequence_as([gathered] * together, shaped)
-        return tuple(tf.nest.flatten([row.augment(*pair) for pair in pairs]))
+        return tuple(tf.nest.flatten([row.augment(*pair) for pair in pairs] if augments else pairs))
 
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -96,9 +124,10 @@ def batches(sampler: Sampler, first: int) -> Iterator[Callable[[], Batch]]:
     if tf.config.list_logical_devices("GPU"):
         dataset = dataset.apply(tf.data.experimental.prefetch_to_device("/GPU:0", 1))
 
-    def unpack() -> Generator[Batch, None, None]:
+    def unpack() -> Generator[tuple[Batch, Parameters], None, None]:
         for element in dataset:
-            yield from tf.nest.pack_sequence_as([spec] * together, element)
+            for batch, drawn in tf.nest.pack_sequence_as([prepared] * together, element):
+                yield batch._replace(whole=whole.popleft()), drawn
 
     try:
         with contextlib.closing(unpack()) as stream:

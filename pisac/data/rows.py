@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -82,17 +83,24 @@ class RowFormat:
             valid=tf.TensorSpec((rows, self.horizon), tf.bool),
         )
 
-    def gather(self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None) -> Batch:
-        """The rows that start at `steps`. With `parameters` they are ready for `augment`, and otherwise as stored."""
+    def gather(
+        self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None, locate: Callable | None = None
+    ) -> Batch:
+        """The rows that start at `steps`. With `parameters` they are ready for `augment`, and otherwise as stored.
+
+        With `locate`, which is called like `Replay.images`, the views hold what that gives in place of images.
+        """
         window = replay.window(steps, self.steps)
         reach = np.minimum(window.length, self.n_step)
         # survival[:, i] is the product of the first i discounts.
         survival = np.cumprod(np.pad(window.discounts, [(0, 0), (1, 0)], constant_values=1), axis=1)
         weights = survival[:, : self.n_step] * self.gamma ** np.arange(self.n_step)
         ahead = {offset: np.minimum(window.length, offset) for offset in self.offsets.values()}
-        images = {offset: replay.images(steps, ahead[offset], self.frame_stack) for offset in ahead}
+        images = {offset: (locate or replay.images)(steps, ahead[offset], self.frame_stack) for offset in ahead}
         batch = Batch(
-            views=self._views(images, parameters),
+            views={view: images[at] for view, at in self.offsets.items()}
+            if locate
+            else self._views(images, parameters),
             actions=window.actions[:, : self.frame_stack],
             rewards=window.rewards[:, : self.frame_stack + 1],
             n_step_reward=np.sum(weights * window.rewards[:, : self.n_step], axis=1).astype(np.float32),
@@ -125,9 +133,9 @@ class RowFormat:
         generators = {view: seeds.generator(seed, view) for view in chains}
         return {view: [link.draw(generators[view], rows) for link in chain] for view, chain in chains.items()}
 
-    def augment(self, batch: Batch, parameters: Parameters) -> Batch:
-        """Applies what `gather` has not."""
-        done = 1 if self._leading_shift else 0
+    def augment(self, batch: Batch, parameters: Parameters, as_stored: bool = False) -> Batch:
+        """Applies what `gather` has not, or all to views that are `as_stored`."""
+        done = 1 if self._leading_shift and not as_stored else 0
         views = {
             view: apply_all(self.augmentations[done:], x, parameters[view][done:]) for view, x in batch.views.items()
         }

@@ -29,6 +29,8 @@ _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10
 class ControlSimulator:
     """A dm_control environment, seen through one of its cameras."""
 
+    discrete = False
+
     def __init__(
         self, environment: Any, camera_id: int | str, quality: str, supersample: int, size: tuple[int, int]
     ) -> None:

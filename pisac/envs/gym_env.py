@@ -16,6 +16,8 @@ from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, describe, suggest, users_line
 
+_MOST_ACTIONS = 4096
+
 
 def to_rgb(image: Any) -> np.ndarray:
     """uint8 [H, W, 3] from grey, RGB or RGBA, channels first or last, integers or floats from 0 to 1."""
@@ -47,16 +49,18 @@ class GymSimulator:
     def __init__(self, environment: Any) -> None:
         self._environment = environment
         self._mujoco = getattr(environment.unwrapped, "mujoco_renderer", None)
-        self.minimum = environment.action_space.low.ravel()
-        self.maximum = environment.action_space.high.ravel()
+        space = environment.action_space
+        self.discrete = hasattr(space, "n")
+        self.minimum = np.zeros(space.n) if self.discrete else space.low.ravel()
+        self.maximum = np.ones(space.n) if self.discrete else space.high.ravel()
 
     def reset(self, seed: int) -> None:
         self._observation, _ = self._environment.reset(seed=seed)
 
     def step(self, action: np.ndarray) -> tuple[float, float, bool]:
         space = self._environment.action_space
-        action = action.reshape(space.shape).astype(space.dtype)
-        self._observation, reward, terminated, truncated, _ = self._environment.step(action)
+        own = int(space.start + action.argmax()) if self.discrete else action.reshape(space.shape).astype(space.dtype)
+        self._observation, reward, terminated, truncated, _ = self._environment.step(own)
         return float(reward), 0.0 if terminated else 1.0, bool(terminated or truncated)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -131,6 +135,8 @@ def load(
         os.environ.setdefault(variable, value)
     import gymnasium
 
+    from pisac.envs import atari
+
     name = f"gym:{environment_id}"
     if frame_shape[2] not in (1, 3):
         raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
@@ -141,7 +147,8 @@ def load(
     with contextlib.suppress(InputError):  # Most tasks need no OpenGL, but MuJoCo must learn of it before it loads.
         renderer.choose()
     try:
-        environment = _make(environment_id, environment_kwargs or {})
+        make = atari.make if atari.is_game(environment_id) else _make
+        environment = make(environment_id, environment_kwargs or {})
     except gymnasium.error.UnregisteredEnv:
         raise InputError(
             f"Gymnasium has no task '{environment_id}'. {suggest(environment_id, gymnasium.registry)}"
@@ -149,9 +156,12 @@ def load(
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Cannot make {name}: {describe(error)}{users_line(error)}") from error
     space = environment.action_space
-    if not isinstance(space, gymnasium.spaces.Box) or space.dtype.kind != "f":
-        raise InputError(f"{name} has discrete or mixed actions, {space}. SAC needs a Box of floats.")
-    if not space.is_bounded():
+    continuous = isinstance(space, gymnasium.spaces.Box) and space.dtype.kind == "f"
+    if not (continuous or isinstance(space, gymnasium.spaces.Discrete) and space.n <= _MOST_ACTIONS):
+        raise InputError(
+            f"{name}'s actions are {space}. Make them a Box of floats, or Discrete({_MOST_ACTIONS}) at most."
+        )
+    if continuous and not space.is_bounded():
         raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
     simulator = GymSimulator(environment)
     simulator.reset(seed)

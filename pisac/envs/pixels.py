@@ -11,6 +11,7 @@ from tf_agents.specs import array_spec
 from tf_agents.trajectories import time_step as ts
 
 from pisac.core import seeds
+from pisac.core.types import Spaces
 from pisac.envs.distractors import Distractor
 from pisac.errors import InputError, RunFailed, suggest, warn
 
@@ -29,6 +30,7 @@ class Simulator(Protocol):
 
     minimum: np.ndarray  # Finite action bounds, [A].
     maximum: np.ndarray
+    discrete: bool  # Then an action is one-hot.
 
     def reset(self, seed: int) -> None:
         """Starts an episode that depends on `seed` alone."""
@@ -48,6 +50,14 @@ class Simulator(Protocol):
 def observation(inputs: str, pixels: Any, state: Any) -> Any:
     """What an agent with these `inputs` observes. It serves for specs too."""
     return {"pixels": pixels, "state": state, "both": {"pixels": pixels, "state": state}}[inputs]
+
+
+def action_spec(spaces: Spaces) -> array_spec.BoundedArraySpec:
+    """To tf-agents, a discrete action is a number from 0."""
+    if spaces.discrete:
+        return array_spec.BoundedArraySpec((), np.int32, 0, spaces.action_dim - 1, "action")
+    bounds = spaces.action_minimum, spaces.action_maximum
+    return array_spec.BoundedArraySpec((spaces.action_dim,), np.float32, *bounds, "action")
 
 
 def is_last(step: ts.TimeStep) -> bool:
@@ -93,9 +103,8 @@ class PixelEnvironment(py_environment.PyEnvironment):
             array_spec.BoundedArraySpec(stacked, np.uint8, 0, 255, "pixels"),
             array_spec.ArraySpec(self.state.shape, np.float32, "state"),
         )
-        self._action_spec = array_spec.BoundedArraySpec(
-            simulator.minimum.shape, np.float32, simulator.minimum, simulator.maximum, "action"
-        )
+        bounds = simulator.minimum.astype(np.float32), simulator.maximum.astype(np.float32)
+        self.spaces = Spaces(*bounds, self.state.size, simulator.discrete)
         self.seed(seed)
 
     def _choose_state_keys(self, wanted: Sequence[str] | None, seed: int) -> Sequence[str]:
@@ -116,7 +125,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         return self._observation_spec
 
     def action_spec(self) -> array_spec.BoundedArraySpec:
-        return self._action_spec
+        return action_spec(self.spaces)
 
     def seed(self, seed: int) -> None:
         """The episodes from the next reset on depend on `seed` alone."""
@@ -143,6 +152,9 @@ class PixelEnvironment(py_environment.PyEnvironment):
                 raise InputError(f"{type(distractor).__name__}.edit_image must give uint8 of the shape that it gets.")
             image = edited
         return image
+
+    def begin_step(self, action: np.ndarray) -> None:
+        """Announces the next `step`, on which an environment in a worker starts at once."""
 
     def fast_forward(self, actions: np.ndarray) -> list[ts.TimeStep]:
         """Plays `actions` until the episode ends, drawing only the images that stay in the stack."""
@@ -179,6 +191,8 @@ class PixelEnvironment(py_environment.PyEnvironment):
     def _step(self, action: np.ndarray, draw: bool = True) -> ts.TimeStep:
         if not np.isfinite(action).all():
             raise RunFailed(f"The policy gave the action {action}.")
+        if self.spaces.discrete and np.ndim(action) == 0:
+            action = np.eye(self.spaces.action_dim)[action]
         action = np.clip(action, self.simulator.minimum, self.simulator.maximum)
         total, discount, last = 0.0, 1.0, False
         try:

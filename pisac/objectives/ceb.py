@@ -8,7 +8,7 @@ import gin
 import tensorflow as tf
 
 from pisac.config.values import Negative, Positive, Weight
-from pisac.core import losses, variables
+from pisac.core import devices, losses, variables
 from pisac.core.optimizer import Adam
 from pisac.core.schedules import scheduled
 from pisac.core.types import Batch, Noise
@@ -93,7 +93,7 @@ class CEB(Objective):
             features = self._context.target_features(self.future(batch))
         else:
             learns = bool(variables.trainable(self.backward_encoder))
-            features, _ = self.backward_encoder(batch.views[view], training=learns)
+            features = devices.encode(self.backward_encoder, batch.views[view], learns)
         rewards = batch.rewards[:, :-1] if view == "y0" else batch.rewards[:, 1:]
         inputs = [features, rewards] if self._settings.ceb_backward_encode_rewards else [features]
         return _call_head(self.backward_head, inputs, batch.whole)

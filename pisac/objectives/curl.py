@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 
 from pisac.config.values import Fraction
-from pisac.core import losses, variables
+from pisac.core import devices, losses, variables
 from pisac.core.types import Batch, Noise
 from pisac.objectives.interface import Context, Objective, Output
 
@@ -26,7 +26,7 @@ class CURL(Objective):
         self.bilinear = tf.Variable(tf.keras.initializers.GlorotUniform()([context.feature_dim] * 2))
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
-        keys, _ = self.key_encoder(batch.views["x0_key"])
+        keys = devices.encode(self.key_encoder, batch.views["x0_key"])
         logits = tf.matmul(features @ self.bilinear, keys, transpose_b=True)
         matches = losses.contrastive_log_softmax(logits, batch.whole)
         return Output(

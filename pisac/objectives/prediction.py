@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 
 from pisac.config.values import Size, Sizes
-from pisac.core import losses
+from pisac.core import devices, losses
 from pisac.core.types import Batch, Noise
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
@@ -63,6 +63,6 @@ class InverseDynamics(Objective):
         )
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:
-        after, _ = self._context.forward_encoder(batch.views["after_action"])
+        after = devices.encode(self._context.forward_encoder, batch.views["after_action"])
         # A row's first step always lies within its episode, so every row counts.
         return Output(tf.reduce_mean(tf.square(self.head(tf.concat([features, after], axis=1)) - batch.actions[:, 0])))

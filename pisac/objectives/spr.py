@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 
 from pisac.config.values import Fraction, Size
-from pisac.core import losses, variables
+from pisac.core import devices, losses, variables
 from pisac.core.types import Batch, Noise
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
@@ -38,7 +38,7 @@ class SPR(Objective):
         latent, distances = features, []
         for step in range(self.horizon):
             latent = self.model(tf.concat([latent, batch.future_actions[:, step]], axis=1))
-            target = self.slow_projection(self.slow_encoder(batch.views[f"spr{step + 1}"])[0])
+            target = self.slow_projection(devices.encode(self.slow_encoder, batch.views[f"spr{step + 1}"]))
             distances.append(losses.cosine_distance(self.predictor(self.projection(latent)), target))
         return Output(losses.masked_mean(tf.stack(distances, axis=1), batch.valid))
 

@@ -24,6 +24,7 @@ class Curve:
     method: str = ""
     folder: Path = Path()
     modules: dict[str, str] = dataclasses.field(default_factory=dict)  # Hashes of the code that ran.
+    axis: str = "frames"  # The logs' column that `frames` comes from: gradient_steps for an offline run.
     trained_clean: bool = False  # With no distractor.
     has_gaps: bool = False  # It lacks evaluations that its settings call for.
 

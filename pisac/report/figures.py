@@ -63,7 +63,7 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measur
             )
     for axes in panels.values():
         axes.set(xlabel=unit, ylabel=measure, xlim=(0, None))
-        if unit == "frames":
+        if unit != "hours":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 

@@ -33,8 +33,8 @@ _ACROSS = (
 class _Page:
     """The page's parts, its tables and its files, as they are made."""
 
-    def __init__(self, styles: figures.Styles) -> None:
-        self.styles = styles
+    def __init__(self, styles: figures.Styles, unit: str) -> None:
+        self.styles, self.unit = styles, unit
         self.parts: list[str] = []
         self.tables: list[TextTable] = []
         self.files: dict[str, bytes] = {}
@@ -73,8 +73,8 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
     limit = max(least_frames, 1.1 * max(curve.frames[-1] for curves in ours.values() for curve in curves))
     our_tasks = {task for _, task in ours}
     by_frames = {key: scores.band(curves, limit=limit) for key, curves in everyone.items() if key[1] in our_tasks}
-    page.section("Return against frames", _CURVES)
-    page.figure("curves_frames", figures.curves(by_frames, page.styles, "frames"))
+    page.section(f"Return against {page.unit}", _CURVES)
+    page.figure("curves_frames", figures.curves(by_frames, page.styles, page.unit))
     page.csv("curves.csv", ("method", "task", "frames", "return", *_BAND_COLUMNS), _band_rows(by_frames))
     page.section("Return against hours", _HOURS)
     by_hours = {key: scores.band(curves, by_hours=True) for key, curves in ours.items()}
@@ -83,8 +83,8 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
 
 def _add_scores(page: _Page, ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int]) -> None:
     measures = [
-        *(scores.at_frames(everyone, n) for n in budgets),
-        scores.mean_up_to(ours, budgets[0]),
+        *(scores.at_frames(everyone, n, page.unit) for n in budgets),
+        scores.mean_up_to(ours, budgets[0], page.unit),
         scores.at_end(ours),
     ]
     page.section("Scores by task", "The best of each row is bold.")
@@ -120,7 +120,7 @@ def _add_study(
         page.section(tag, "From train.csv: means and 95% intervals over seeds.")
         name = f"metric_{re.sub(r'[^a-z0-9]+', '_', tag.lower())}"
         name = naming.folder_name(["metric", tag]) if f"{name}.png" in page.files else name
-        page.figure(name, figures.curves(bands, page.styles, "frames", study.axis_label(tag)))
+        page.figure(name, figures.curves(bands, page.styles, page.unit, study.axis_label(tag)))
         rows += [(tag, *row) for row in _band_rows(bands)]
     if rows:
         page.csv("metrics.csv", ("metric", "method", "task", "frames", "mean", *_BAND_COLUMNS), rows)
@@ -142,9 +142,15 @@ def write(
     sensitivities, differences = scores.sensitivities(scores.group(curves), end), methods.differences(curves)
     methods.rename([*curves, *others], renames)
     notes += baselines.protocol_notes(curves) if others else []
-    ours, budgets = scores.group(curves), sorted(set(budgets)) or _BUDGETS
+    offline = [curve for curve in curves if curve.axis != "frames"]
+    notes += ["Offline runs collect no frames. Their updates stand wherever frames would."] if offline else []
+    unit = "updates" if len(offline) == len(curves) else "frames"
+    by_default = _BUDGETS if unit == "frames" else [min(curve.reached for curve in curves)]
+    ours, budgets = scores.group(curves), sorted(set(budgets)) or by_default
     everyone = ours | scores.group(others)
-    page = _Page({name: style.line(index) for index, name in enumerate(dict.fromkeys(name for name, _ in everyone))})
+    page = _Page(
+        {name: style.line(index) for index, name in enumerate(dict.fromkeys(name for name, _ in everyone))}, unit
+    )
     for method in {curve.method for curve in others}:
         page.styles[method] |= {"linewidth": 0.8, "markersize": 2.5, "zorder": 1.9}
 

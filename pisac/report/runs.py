@@ -35,19 +35,20 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
     repeat, steps, count = (
         stored[f"{TARGET}.{name}"] for name in ("action_repeat", "eval_env_interval", "num_eval_episodes")
     )
-    interval = 10_000 if steps is None else steps * repeat
+    interval = stored[f"{TARGET}.frames_per_eval"] if steps is None else steps * repeat
     short = (interval and len(frames) < frames[-1] // interval) or episodes.min() < count
     return Curve(
         task=record.get("task") or tasks.join_task(stored[f"{TARGET}.domain_name"], stored[f"{TARGET}.task_name"]),
         seed=record.get("seed", stored[f"{TARGET}.random_seed"]),
         frames=frames,
         returns=returns,
-        reached=max(int(frames[-1]), record.get("frames", 0)),
+        reached=max(int(frames[-1]), record.get(results.axis(record), 0)),
         hours=seconds / 3600,
         settings={key: format_value(stored[key]) for key in sorted(keys)},
         variant=record.get("variant"),
         grid={name: str(value) for name, value in (record.get("grid") or {}).items()},
         folder=folder.root,
+        axis=results.axis(record),
         trained_clean=not stored[f"{TARGET}.distractor"],
         modules=record.get("modules", {}),
         # With a checksum in run.json, it is known that no row was lost.

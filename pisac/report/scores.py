@@ -115,7 +115,7 @@ def _scores(groups: Groups, score: Callable[[Curve], float | None]) -> dict[tupl
     return {key: np.array(values) for key, values in found.items() if values}
 
 
-def at_frames(groups: Groups, frames: int) -> Measure:
+def at_frames(groups: Groups, frames: int, unit: str = "frames") -> Measure:
     def score(curve: Curve) -> float | None:
         position = curve.position_at(frames)
         return None if position is None else curve.returns[position]
@@ -127,17 +127,17 @@ def at_frames(groups: Groups, frames: int) -> Measure:
     if early:
         note += " † Some runs have no evaluation right here, and score their last one before it."
     label = frames_label(frames)
-    return Measure(label, f"Return at {label} frames", note, _scores(groups, score), dict.fromkeys(early, "†"))
+    return Measure(label, f"Return at {label} {unit}", note, _scores(groups, score), dict.fromkeys(early, "†"))
 
 
-def mean_up_to(groups: Groups, frames: int) -> Measure:
+def mean_up_to(groups: Groups, frames: int, unit: str = "frames") -> Measure:
     def score(curve: Curve) -> float | None:
         counted = curve.returns[(curve.frames > 0) & (curve.frames <= frames)]
         return counted.mean() if curve.reached >= frames and len(counted) and not curve.has_gaps else None
 
     label, note = frames_label(frames), "It rewards learning early. Runs that did not get this far are left out."
     return Measure(
-        f"mean_to_{label}", f"Mean return over the evaluations up to {label} frames", note, _scores(groups, score), {}
+        f"mean_to_{label}", f"Mean return over the evaluations up to {label} {unit}", note, _scores(groups, score), {}
     )
 
 

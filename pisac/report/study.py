@@ -44,7 +44,7 @@ def metric_curves(curves: Sequence[Curve], asked: Sequence[str], notes: list[str
         for curve in curves:
             log = columns.get(curve.folder, {})
             if tag in log and (logged := np.isfinite(log[tag])).any():
-                found[tag].append(dataclasses.replace(curve, frames=log["frames"][logged], returns=log[tag][logged]))
+                found[tag].append(dataclasses.replace(curve, frames=log[curve.axis][logged], returns=log[tag][logged]))
     return found
 
 

@@ -16,7 +16,7 @@ KEPT = 2
 
 class Checkpoint(NamedTuple):
     variables: dict[str, np.ndarray]
-    episode: Episode | None  # The unfinished one.
+    episodes: dict[int, Episode]  # The unfinished ones, by their environment's number.
     state: dict[str, Any]  # Counters and running means, as JSON.
 
 
@@ -32,8 +32,8 @@ def listing(folder: Path) -> dict[tuple[int, ...], Path]:
 def write(folder: RunDir, agent_steps: int, gradient_steps: int, checkpoint: Checkpoint) -> int:
     """Saves, drops older checkpoints, and returns the agent steps of the oldest one that is kept."""
     arrays = {f"variables/{name}": value for name, value in checkpoint.variables.items()}
-    if checkpoint.episode is not None:
-        arrays |= {f"episode/{name}": value for name, value in checkpoint.episode.arrays().items()}
+    for lane, episode in checkpoint.episodes.items():
+        arrays |= {f"episode{lane or ''}/{name}": value for name, value in episode.arrays().items()}
     arrays["state"] = np.frombuffer(json.dumps(checkpoint.state).encode(), np.uint8)
     files.write_arrays(folder.claim(folder.checkpoints / f"{agent_steps:09d}-{gradient_steps:09d}.npz"), arrays)
     own = [(steps, path) for (steps, _), path in listing(folder.checkpoints).items() if folder.ledger.owns(path)]
@@ -52,9 +52,10 @@ def delete_after(folder: RunDir, agent_steps: int, gradient_steps: int) -> None:
 def read(path: Path) -> Checkpoint:
     arrays = files.read_arrays(path)
     try:
-        episode = under("episode/", arrays)
+        lanes = {name.partition("/")[0].removeprefix("episode") for name in arrays if name.startswith("episode")}
+        episodes = {int(lane or 0): Episode.of(**under(f"episode{lane}/", arrays)) for lane in lanes}
         state = json.loads(arrays["state"].tobytes())
-        return Checkpoint(under("variables/", arrays), Episode.of(**episode) if episode else None, state)
+        return Checkpoint(under("variables/", arrays), episodes, state)
     except (KeyError, TypeError, ValueError) as error:
         raise files.Damaged(f"{path} is damaged ({error!r}).") from None
 

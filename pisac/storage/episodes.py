@@ -1,6 +1,6 @@
-"""Episode files: the replay on disk, and the data that `pisac pretrain` reads."""
+"""Episode files: the replay on disk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +35,10 @@ class Episode(NamedTuple):
 
 def read(path: Path) -> Episode:
     """Reads a file that a run or a user wrote, and refuses a broken one by name and field."""
-    arrays = files.read_arrays(path)
+    return checked(files.read_arrays(path), path)
 
+
+def checked(arrays: dict[str, np.ndarray], path: Path) -> Episode:
     def refuse(field: str, rule: str) -> InputError:
         found = f"it is {arrays[field].dtype} {list(arrays[field].shape)}" if field in arrays else "it is missing"
         return InputError(f"{path}: the field '{field}' must be {rule}; {found}.")
@@ -66,33 +68,34 @@ def read(path: Path) -> Episode:
 
 
 class EpisodeStore:
-    """A run's finished episodes, each named by the agent steps that it spans: `first-end.npz`."""
+    """A run's finished episodes as `first-end.npz`: its first agent step, and that of its environment's next one."""
 
-    def __init__(self, run: RunDir) -> None:
-        self._run, self._folder = run, run.episodes
+    def __init__(self, run: RunDir, lanes: int = 1) -> None:
+        self._run, self._folder, self._lanes = run, run.episodes, lanes
 
     def write(self, first_step: int, episode: Episode) -> None:
-        path = self._folder / f"{first_step:09d}-{first_step + episode.steps:09d}.npz"
+        path = self._folder / f"{first_step:09d}-{first_step + self._lanes * episode.steps:09d}.npz"
         files.write_arrays(self._run.claim(path), episode.arrays(), compressed=True)
 
     def between(self, first_step: int, end_step: int) -> Iterator[tuple[int, Episode]]:
-        """(first step, episode) for the episodes that cover these steps without a gap."""
-        spans = {span: path for span, path in self._spans().items() if first_step < span[1] <= end_step}
-        reached = first_step
-        for (start, end), path in spans.items():
+        """(first step, episode) for the episodes of `end_step`'s lane that cover these steps without a gap."""
+        reached = first_step + (end_step - first_step) % self._lanes
+        for (start, end), path in self._spans().items():
+            if (end_step - end) % self._lanes or not reached < end <= end_step:
+                continue
             if start > reached:
                 raise self._missing(reached, start)
             episode = read(path)
-            if episode.steps != end - start:
+            if self._lanes * episode.steps != end - start:
                 raise files.Damaged(f"{path} is damaged: it holds {episode.steps} steps, against its name.")
             reached = end
             yield start, episode
         if reached < end_step:
             raise self._missing(reached, end_step)
 
-    def delete_outside(self, first_step: int, end_step: float) -> None:
+    def delete(self, ends_at: Callable[[int], bool]) -> None:
         for (_, end), path in self._spans().items():
-            if not first_step < end <= end_step:
+            if ends_at(end):
                 self._run.ledger.delete(path)
 
     def _spans(self) -> dict[tuple[int, ...], Path]:

@@ -22,8 +22,17 @@ class Results:
     @property
     def final_return(self) -> float | None:
         """The mean return of the latest evaluation, if there is one."""
-        frames = self.eval.get("frames", np.zeros(0))
+        frames = self.eval.get(axis(self.record), np.zeros(0))
         return float(self.eval["return"][frames == frames[-1]].mean()) if len(frames) else None
+
+
+def axis(record: dict[str, Any]) -> str:
+    """The counter that a run's results go by. Where it is not the frames, it stands wherever they would."""
+    return "frames" if record.get("kind", "train") == "train" else "gradient_steps"
+
+
+def unit(record: dict[str, Any]) -> str:
+    return "frames" if axis(record) == "frames" else "updates"
 
 
 def evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...]:
@@ -37,14 +46,16 @@ def evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...
         folder.eval_csv, logs.EVAL_COLUMNS, written.get("rows", 0), written.get("checksum"), record.get("frames", 0)
     )
     rows = logs.read_rows(folder.eval_csv)[1] if folder.eval_csv.exists() or latest is not None else []
-    table = np.array([[row.get(name, np.nan) for row in rows] for name in ("frames", "episode", "return", "seconds")])
+    table = np.array(
+        [[row.get(name, np.nan) for row in rows] for name in (axis(record), "episode", "return", "seconds")]
+    )
     if not np.isfinite(table).all():
         raise damaged("it has an empty cell, or a number that is not finite")
     frames, first, position, counts = np.unique(table[0], True, True, True)
     if (table[1] != np.arange(len(rows)) - first[position]).any():
         raise damaged("rows are missing, doubled or out of order")
     returns, seconds = (np.bincount(position, column) / counts for column in table[2:])
-    ends_early = record.get("status") == "finished" and record.get("frames") not in frames[-1:]
+    ends_early = record.get("status") == "finished" and record.get(axis(record)) not in frames[-1:]
     if latest is not None and (ends_early or not np.isclose(returns, latest, rtol=1e-6).any()):
         raise damaged("it lacks the last evaluation that run.json records")
     return frames.astype(np.int64), counts, returns, seconds

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pisac.errors import InputError
-from pisac.storage import checkpoints, files
+from pisac.storage import checkpoints, files, results
 from pisac.storage.run_dir import RunDir
 
 
@@ -20,11 +20,13 @@ def available(folder: RunDir) -> list[int]:
 
 def read(folder: RunDir, number: int | None = None) -> Snapshot:
     """That snapshot, or the latest. Until there is one, the newest checkpoint stands in."""
-    unit = "frames" if folder.read_record()["kind"] == "train" else "updates"
+    unit = results.unit(folder.read_record())
     stored = available(folder)
     if number is None and not stored:
         _, checkpoint = checkpoints.read_newest(folder.checkpoints)
-        return Snapshot(checkpoint.state["frames"], checkpoint.variables)
+        return Snapshot(
+            checkpoint.state["frames"] or checkpoint.state["position"]["gradient_steps"], checkpoint.variables
+        )
     number = stored[-1] if number is None else number
     if number not in stored:
         raise InputError(

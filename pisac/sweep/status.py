@@ -39,6 +39,8 @@ def warnings(points: list[Point]) -> dict[str, list[str]]:
 def progress(point: Point) -> tuple[str, str, str]:
     """(frames, latest evaluation return, count of warnings), from the run's own files."""
     record, log_path = _record(point), RunDir(point.folder).train_csv
+    if "budget_updates" in record:
+        record = record | {"frames": record["gradient_steps"], "budget_frames": record["budget_updates"]}
     if not record.keys() >= {"frames", "budget_frames", "latest_return"}:
         return "", "", ""
     frames, latest, warned = record["frames"], record["latest_return"], len(record.get("warnings", ()))

@@ -10,19 +10,21 @@ import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.specs import BoundedTensorSpec
 
+from pisac import machine
 from pisac.agents import Agent, AgentContext
 from pisac.agents.policy import Acting, Policy
 from pisac.config import checks
 from pisac.config.settings import Settings
-from pisac.core import variables
+from pisac.core import devices, variables
 from pisac.core.types import Copy, Spaces
 from pisac.data import dataset
 from pisac.data.augmentations import Augmentation, ImageContext, RandomShift
 from pisac.data.replay import Replay
+from pisac.data.rollouts import Rollouts
 from pisac.data.rows import BOOTSTRAP_VIEWS, RowFormat
 from pisac.encoders import FRNConv
 from pisac.encoders.precision import bfloat16_is_native
-from pisac.envs import dm_control_env, gym_env, pixels
+from pisac.envs import dm_control_env, gym_env, pixels, renderer
 from pisac.errors import InputError
 from pisac.learner import Learner, UpdateOptions
 from pisac.objectives import CEB, Context, Objective
@@ -38,6 +40,7 @@ class Model:
     spaces: Spaces
     learner: Learner
     policy: Policy
+    plan: Plan
     row: RowFormat  # Without augmentations, which `sampler` adds.
     encoders: Encoders
     bytes_needed: dict[str, float]  # By use.
@@ -52,8 +55,22 @@ def environment(s: Settings) -> pixels.PixelEnvironment:
     return dm_control_env.load(s.domain_name, s.task_name, render_quality=s.render_quality, **common)
 
 
-def plan(s: Settings) -> Plan:
-    return Plan(s.agent_steps, s.random_steps, s.pretraining_updates, *s.round)
+def renderer_name(s: Settings) -> str:
+    return "Gymnasium" if s.domain_name == "gym" else renderer.choose().name
+
+
+def _plan(s: Settings, agent: Agent) -> Plan:
+    if s.episodes:
+        return Plan(0, 0, s.pretraining_updates, offline_updates=s.num_updates or 0)
+    if not (rollout := agent.on_policy):
+        return Plan(s.agent_steps, s.random_steps, s.pretraining_updates, *s.round)
+    if rollout.steps % s.batch_size or rollout.steps % s.num_envs:
+        raise InputError(
+            f"{type(agent).__name__}'s rollouts of {rollout.steps} steps must be a multiple of batch_size="
+            f"{s.batch_size} and of num_envs={s.num_envs}. Change one of the three."
+        )
+    updates = rollout.epochs * rollout.steps // s.batch_size
+    return Plan(s.agent_steps, s.random_steps, s.pretraining_updates, rollout.steps, updates)
 
 
 def part(setting: str, ctor: Callable, kind: type[Part], *arguments: Any) -> Part:
@@ -81,22 +98,29 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
     if replay_steps is not None:
         footprint.check(needs)
+    spec = row.spec(s.batch_size, s.image_shape, spaces.action_dim, spaces.state_size)
+    by_default = s.use_tf_functions and s.num_devices == 1 and bool(runtime.gpu_names())
     options = UpdateOptions(
-        row.spec(s.batch_size, s.image_shape, spaces.action_dim, spaces.state_size),
+        spec._replace(places=tf.TensorSpec([s.batch_size], tf.int32)) if policy.acting.agent.on_policy else spec,
         policy.acting.agent_steps,
         slow,
         _precision(s, forward, precision),
-        xla=s.use_tf_functions and bool(runtime.gpu_names()) if s.use_xla is None else s.use_xla,
+        xla=by_default if s.use_xla is None else s.use_xla,
+        strategy=runtime.strategy(s.num_devices),
     )
     learner = Learner(s, forward, target, policy.acting.agent, objectives, step, options)
-    return Model(spaces, learner, policy, row, encoders, needs, watched.read)
+    return Model(spaces, learner, policy, _plan(s, learner.agent), row, encoders, needs, watched.read)
 
 
-def agent(s: Settings, feature_dim: int, action_spec: BoundedTensorSpec, *keys: int | str) -> Agent:
+def agent(s: Settings, feature_dim: int, action_spec: BoundedTensorSpec, discrete: bool, *keys: int | str) -> Agent:
     """`keys` choose other starting weights than the run's own."""
     seeded = functools.partial(variables.seeded, s.seed, *keys)
     with seeded("agent"):
-        return part("agent_ctor", s.agent_ctor, Agent, AgentContext(s, feature_dim, action_spec, seeded))
+        made = part("agent_ctor", s.agent_ctor, Agent, AgentContext(s, feature_dim, action_spec, seeded, discrete))
+    if (kind := "discrete" if discrete else "continuous") not in made.action_kinds:
+        fix = "Add --config dqn or --config ppo" if discrete else "Use --config tuned or --config ppo in its place"
+        raise InputError(f"{s.task} has {kind} actions, which {type(made).__name__} cannot take. {fix}.")
+    return made
 
 
 def _policy(s: Settings, spaces: Spaces, encoders: Encoders, step: tf.Variable) -> Policy:
@@ -104,10 +128,9 @@ def _policy(s: Settings, spaces: Spaces, encoders: Encoders, step: tf.Variable) 
     action_spec = BoundedTensorSpec((spaces.action_dim,), tf.float32, *bounds, "action")
     observed = pixels.observation(s.inputs, encoders.input_spec, tf.TensorSpec([spaces.state_size], name="state"))
     size = encoders.feature_dim + spaces.state_size
-    agent_steps = functools.partial(plan(s).collected_before, step, tf.maximum)
-    policy = Policy(
-        Acting(encoders.forward, agent(s, size, action_spec), step, agent_steps, observed, action_spec, size)
-    )
+    made = agent(s, size, action_spec, spaces.discrete)
+    agent_steps = functools.partial(_plan(s, made).collected_before, step, tf.maximum)
+    policy = Policy(Acting(encoders.forward, made, step, agent_steps, observed, action_spec, size, spaces.discrete))
     with variables.seeded(s.seed, "first action"):  # Some layers make their weights when they are first called.
         policy.check()
     return policy
@@ -119,7 +142,7 @@ def _once_per_view(encoder: network.Network) -> Callable[[tf.Tensor], tf.Tensor]
 
     def features(images: tf.Tensor) -> tf.Tensor:
         if not latest or latest[0] is not images:
-            latest[:] = images, encoder(images)[0]
+            latest[:] = images, devices.encode(encoder, images)
         return latest[1]
 
     return features
@@ -172,9 +195,26 @@ def sampler(s: Settings, made: Model, capacity: int, run_plan: Plan) -> dataset.
     )
     blank = np.zeros((2, *made.encoders.input_spec.shape), np.uint8)
     row.augment(made.learner.options.batch_spec._replace(views=dict.fromkeys(row.offsets, blank)), row.draw(0, 2))
-    size = dataset.steps_kept(capacity, row, run_plan.steps_per_round)
-    replay = Replay(size, s.image_shape, made.spaces.action_dim, made.spaces.state_size)
-    return dataset.Sampler(replay, row, s.batch_size, capacity, s.seed, run_plan.collected_before, s.replay_recency)
+    on_policy = made.learner.agent.on_policy and run_plan.agent_steps
+    if on_policy:
+        capacity = run_plan.steps_per_round
+    size, lanes = steps_kept(s, made, capacity, run_plan), s.num_envs if run_plan.agent_steps else 1
+    replay = Replay(size, s.image_shape, made.spaces.action_dim, made.spaces.state_size, lanes)
+    common = replay, row, s.batch_size, capacity, s.seed, run_plan.collected_before
+    free_on_card = machine.gpu_free_bytes() if runtime.gpu_names() else None
+    on_device = footprint.replay_goes_on_device(s, made.bytes_needed, free_on_card)
+    if on_policy:
+        return Rollouts(
+            *common, pretraining_updates=s.pretraining_updates, updates_per_round=run_plan.updates_per_round
+        )
+    return dataset.Sampler(*common, s.replay_recency, on_device)
+
+
+def steps_kept(s: Settings, made: Model, capacity: int, run_plan: Plan) -> int:
+    """An on-policy agent's batches do not lag, but it pretrains on all of the random steps."""
+    if made.learner.agent.on_policy:
+        return dataset.steps_kept(max(capacity, run_plan.random_steps), made.row, 0, s.num_envs)
+    return dataset.steps_kept(capacity, made.row, run_plan.steps_per_round, s.num_envs)
 
 
 def _precision(s: Settings, encoder: network.Network, earlier: str | None) -> str:

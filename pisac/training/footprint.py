@@ -7,7 +7,10 @@ from pisac.config.settings import Settings
 from pisac.data import dataset
 from pisac.errors import InputError
 
-_LIBRARIES = 1.0e9
+_LIBRARIES, _WORKER = 1.0e9, 0.7e9
+_REPLAY, _WORKERS = "the replay (replay_buffer_capacity)", "the workers (num_envs)"
+_BATCH = "a batch (batch_size)"
+_SHARE_OF_A_CARD = 0.8  # The rest is for cuDNN's workspace, and for what the allocator wastes.
 _COPIES_OF_A_VIEW = dataset.PREFETCH + 3  # Those waiting, the one in use, and two while one is made.
 _COPIES_OF_A_WEIGHT = 9  # Three encoders, two optimisers' two moments, a gradient, and a checkpoint being written.
 
@@ -22,18 +25,34 @@ def estimate(
     row = observation * views * _COPIES_OF_A_VIEW + 4 * crops * (observation + 3 * activations)
     contrastive = 4 * 10 * settings.batch_size**2 if settings.has_objectives else 0
     return {
-        "the replay (replay_buffer_capacity)": replay_steps * (image + 64),
-        "a batch (batch_size)": settings.batch_size * row + contrastive,
+        _REPLAY: replay_steps * (image + 64),
+        _BATCH: settings.batch_size * row + contrastive,
         "the encoders (frame_shape, conv_feature_dim)": 4 * _COPIES_OF_A_WEIGHT * weights,
+        _WORKERS: _WORKER * settings.num_envs if settings.num_envs > 1 else 0,
         "the libraries": _LIBRARIES,
     }
 
 
-def check(needs: dict[str, float]) -> None:
-    available = machine.memory_bytes()
+def replay_goes_on_device(settings: Settings, needs: dict[str, float], free_on_card: int | None) -> bool:
+    """Refuses a run that does not fit on its card. Without one, or if its driver is silent, `free_on_card` is None."""
+    if settings.inputs == "state":
+        return False
+    wanted = settings.replay_device == "device"
+    if free_on_card is None:
+        if wanted:
+            check(needs | {"its copy (replay_device)": needs[_REPLAY]})
+        return wanted
+    on_card = {use: size for use, size in needs.items() if use != _WORKERS and (wanted or use != _REPLAY)}
+    check({use: size / (settings.num_devices if use == _BATCH else 1) for use, size in on_card.items()}, free_on_card)
+    fits = sum(on_card.values()) + needs[_REPLAY] <= _SHARE_OF_A_CARD * free_on_card
+    return wanted or settings.replay_device == "auto" and fits
+
+
+def check(needs: dict[str, float], free_on_card: int | None = None) -> None:
+    available, kind = (machine.memory_bytes(), "memory") if free_on_card is None else (free_on_card, "GPU memory")
     if sum(needs.values()) > available:
         parts = ", ".join(f"{size / 1e9:,.1f} GB for {use}" for use, size in needs.items() if size >= 5e7)
         raise InputError(
-            f"This run needs about {sum(needs.values()) / 1e9:,.1f} GB of memory, and there are "
+            f"This run needs about {sum(needs.values()) / 1e9:,.1f} GB of {kind}, and there are "
             f"{available / 1e9:,.1f} GB: {parts}. Lower the largest, or frame_shape."
         )

@@ -39,7 +39,13 @@ class RunView(Protocol):
     sampler: Sampler
     recorder: Recorder
     display: Display
-    latest: tuple[Batch, UpdateLog] | None  # Of the last update, if this process made it.
+
+    @property
+    def latest(self) -> tuple[Batch, UpdateLog] | None:
+        """Of the last update, if this process made it."""
+
+    def read_metrics(self) -> None:
+        """Waits for the device, and hands the updates' metrics to the recorder. One that is not finite ends the run."""
 
     @property
     def frames(self) -> int: ...
@@ -125,6 +131,7 @@ class Call(Hook):
 
 
 def log_row(run: RunView, extra: dict[str, float]) -> None:
+    run.read_metrics()
     if run.recorder.log(extra).get("Objectives/skipped", 0) > 0.5:
         warn(
             "Most updates skip CEB and the other objectives, because the episodes are too short for their windows. "
@@ -141,10 +148,10 @@ def snapshot(run: RunView) -> None:
 def summarize(run: RunView) -> None:
     """The updates' means and histograms, for TensorBoard."""
     s, step = run.settings, run.position.gradient_steps
-    if not (run.latest and s.summary_interval):
+    if not s.summary_interval:
         return
     regular = step % s.summary_interval == 0 or step == run.plan.pretraining_updates < run.plan.updates
-    if not (regular or step == run.plan.updates):
+    if not ((regular or step == run.plan.updates) and run.latest):
         return
     batch, log = run.latest
     histograms = {f"Gradients/{name}": gradient for name, gradient in log.gradients.items()}
@@ -179,15 +186,16 @@ class Evaluate(Hook):
 
     def __init__(self, settings: Settings, make_environment: Callable[[], PixelEnvironment], policy: Policy) -> None:
         self.every_frames = settings.frames_between(settings.eval_env_interval, settings.frames_per_eval)
-        self.evaluator = Evaluator(make_environment, policy, settings.greedy_eval_policy)
+        self.evaluator = Evaluator(make_environment, policy, settings.greedy_eval_policy, settings.num_envs)
 
     def __call__(self, run: RunView) -> None:
         s, pause = run.settings, functools.partial(run.pause, "evaluating")
-        result = self.evaluator.run(s.seed, run.frames, s.num_eval_episodes, pause)
+        result = self.evaluator.run(s.seed, run.recorder.step, s.num_eval_episodes, pause)
         metrics = result.metrics()
         run.recorder.evaluation(result.returns, metrics, result.video)
         run.display.say(
-            f"{run.frames:>9,} frames: evaluation return {metrics['AverageReturn']:.1f} ± {metrics['ReturnStddev']:.1f}"
+            f"{run.recorder.step:>9,} {'frames' if run.frames else 'updates'}: "
+            f"evaluation return {metrics['AverageReturn']:.1f} ± {metrics['ReturnStddev']:.1f}"
         )
         if s.eval_metrics_callback:
             s.eval_metrics_callback(metrics, run.position.agent_steps)

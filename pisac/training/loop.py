@@ -16,6 +16,7 @@ class Plan:
     pretraining_updates: int
     steps_per_round: int = 1
     updates_per_round: int = 1
+    offline_updates: int = 0  # Those after pretraining, in a run that collects nothing.
 
     @property
     def updates(self) -> int:
@@ -26,7 +27,7 @@ class Plan:
         if agent_steps < self.random_steps:
             return 0
         rounds = (agent_steps - self.random_steps) // self.steps_per_round
-        return self.pretraining_updates + rounds * self.updates_per_round
+        return self.pretraining_updates + self.offline_updates + rounds * self.updates_per_round
 
     def collected_before(self, update: Any, maximum: Callable = max) -> Any:
         """The agent steps in the replay when update number `update`, from 0, runs. A tensor needs its own `maximum`."""

@@ -64,18 +64,22 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
     fresh |= {"frames": 0, "agent_steps": 0, "gradient_steps": 0, "latest_return": None}
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
-        "format_version": 1 if s.inputs == "pixels" else 2,
+        "format_version": 1
+        if s.inputs == "pixels" and s.num_envs == 1 and not (s.episodes or model.spaces.discrete)
+        else 2,
         **fresh,
         **{key: value for key, value in (stored or {}).items() if key != "traceback"},
         "status": "running",
         "reason": None,
         "observation_shape": list(model.encoders.input_spec.shape),
         "state_size": model.spaces.state_size,
-        "action_minimum": model.policy.action_spec.minimum.tolist(),
-        "action_maximum": model.policy.action_spec.maximum.tolist(),
+        "action_minimum": model.policy.acting.action_spec.minimum.tolist(),
+        "action_maximum": model.policy.acting.action_spec.maximum.tolist(),
+        "discrete_actions": model.spaces.discrete,
         "precision": model.learner.options.precision,
         "device": runtime.device_name(),
         "compiler": "XLA" if model.learner.options.xla else "TensorFlow's graph" if s.use_tf_functions else "none",
+        "replay": "device" if source.sampler.on_device else "host",
         **source.facts,
         "versions": {"pisac": pisac.__version__, "python": platform.python_version(), **versions},
         "hardware": {"cpu": machine.cpu_name(), "architecture": platform.machine(), "gpus": runtime.gpu_names()},
@@ -89,7 +93,7 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
 
 
 def summary(facts: dict[str, Any]) -> str:
-    named = [f"{key} {facts[key]}" for key in ("device", "precision", "compiler", "renderer") if key in facts]
+    named = [f"{key} {facts[key]}" for key in ("device", "precision", "compiler", "replay", "renderer") if key in facts]
     return f"Using {'; '.join(named)}."
 
 
@@ -104,7 +108,7 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
     if not (folder.config.exists() or has_begun(folder, stored)):
         return False
     if stored["kind"] != source.kind:
-        raise InputError(f"{folder.root} was made by `pisac {stored['kind']}`. Choose a new folder.")
+        raise InputError(f"{folder.root} holds another kind of run ({stored['kind']}). Choose a new folder.")
     differences = [
         f"{sources.short_key(key)} was {format_value(old)} and is now {format_value(new)}"
         for key, (old, new) in config.differences(

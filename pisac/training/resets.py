@@ -32,7 +32,7 @@ class Resets(Hook):
 
     def __call__(self, run: RunView) -> None:
         learner, acting = run.learner, run.policy.acting
-        fresh = build.agent(run.settings, acting.feature_dim, acting.action_spec, "reset", run.frames)
+        fresh = build.agent(run.settings, acting.feature_dim, acting.action_spec, acting.discrete, "reset", run.frames)
         for group in learner.agent.groups if self._groups is None else self._groups:
             attributes = learner.agent.groups[group].attributes
             weights, new = learner.variables_of(group), variables.of_attributes(fresh, attributes, "agent")

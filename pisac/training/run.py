@@ -7,7 +7,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,16 @@ from pisac import machine, signals
 from pisac.config import checks, registry, sources, syntax
 from pisac.core import variables
 from pisac.core.types import Batch, Position, UpdateLog
-from pisac.data import dataset
 from pisac.errors import InputError, Interrupted, RunFailed, announce, as_bad_input, collected_warnings, warn
 from pisac.storage import checkpoints, files
 from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
 from pisac.summaries.recorder import Recorder, check_tags, effective_rank
-from pisac.training import hooks, loop, record, resets, runtime, trackers  # noqa: F401  (two have gin names)
+from pisac.training import hooks, loop, offline, record, resets, runtime, trackers  # noqa: F401  (two have gin names)
 from pisac.training.experience import Simulation, Source
 
 SAVE_SECONDS = 600
+_MOST_UNREAD = 100  # Updates.
 _RANK_EVERY = 10  # Updates. An eigendecomposition on each would slow the small presets.
 
 
@@ -45,15 +45,16 @@ class Run:
         s = self.settings = config.settings
         self.folder, self.config, self._stored = folder, config, stored
         with as_bad_input():
-            self.source = make_source(s, folder, stored["precision"] if stored else None, resources)
+            self.source = make_source(config, folder, stored["precision"] if stored else None, resources)
             self.plan, self.sampler, model = self.source.plan, self.source.sampler, self.source.model
             self.learner, self.policy = model.learner, model.policy
-            check_tags(self.learner.trace(with_agent=self.source.kind == "train"))
+            check_tags(self.learner.trace(with_agent=self.source.kind != "pretrain"))
             self.hooks = hooks.in_order(s, self.learner, self.source.hooks)
         self.warnings = checks.warnings(s, config.bindings, config.unread(), model.settings_read)
         self.finished = bool(stored and record.check(folder, stored, config, self.source))
         self.position = Position()
-        self.latest: tuple[Batch, UpdateLog] | None = None
+        self._latest: tuple[Batch, UpdateLog] | None = None
+        self._unread: list[tuple[int, int, Mapping[str, float], tf.Tensor | None]] = []
         self._saved: dict[str, Any] = {}
         self._profiling = False
         self.resumes = bool(stored and record.has_begun(folder, stored))
@@ -114,12 +115,16 @@ class Run:
             )
             stack.callback(self._close_quietly)
             stack.enter_context(self.display)
-            next_batch = stack.enter_context(dataset.batches(self.sampler, position.gradient_steps))
+            next_batch = stack.enter_context(self.sampler.batches(position.gradient_steps))
             if not self._saved:
                 self.save()
             self.source.start(self)
             collect, update = functools.partial(self.source.collect, self), functools.partial(self._update, next_batch)
-            loop.run(self.plan, position, collect, update, self._triggers, self.pause, self._stops_early)
+            try:
+                loop.run(self.plan, position, collect, update, self._triggers, self.pause, self._stops_early)
+            except RunFailed:
+                self.read_metrics()  # A loss that is not finite would be the cause.
+                raise
 
     def _stops_early(self) -> bool:
         return self.settings.stops_at(self.recorder.eval_return)
@@ -136,15 +141,31 @@ class Run:
         self._profile(span is not None and span[0] <= step <= span[1])
         with tf.profiler.experimental.Trace("update", step_num=step, _r=1):
             batch = next_batch()
-            log = self.learner.update(batch)
-        if broken := [tag for tag, value in log.metrics.items() if not math.isfinite(value)]:
-            tag = next((tag for tag in broken if "loss" in tag.lower()), broken[0])
-            raise RunFailed(f"{tag} is {log.metrics[tag]} at gradient step {step} ({self.frames} frames).")
-        if step % _RANK_EVERY == 0 and self.settings.inputs != "state" and "Encoder/features" in log.histograms:
-            log.metrics["Encoder/effective_rank"] = effective_rank(log.histograms["Encoder/features"].numpy())
+            log = self.learner.update(batch, step)
+        ranked = step % _RANK_EVERY == 0 and self.settings.inputs != "state"
+        self._unread.append(
+            (step, self.frames, log.metrics, log.histograms.get("Encoder/features") if ranked else None)
+        )
         self.recorder.pretraining = step <= self.plan.pretraining_updates
-        self.recorder.add_update(log.metrics)
-        self.latest = batch, log
+        self._latest = batch, log
+        if len(self._unread) >= _MOST_UNREAD:
+            self.read_metrics()
+
+    def read_metrics(self) -> None:
+        unread, self._unread = self._unread, []
+        for step, frames, on_device, features in unread:
+            metrics = dict(on_device)
+            if broken := [tag for tag, value in metrics.items() if not math.isfinite(value)]:
+                tag = next((tag for tag in broken if "loss" in tag.lower()), broken[0])
+                raise RunFailed(f"{tag} is {metrics[tag]} at gradient step {step} ({frames} frames).")
+            if features is not None:
+                metrics["Encoder/effective_rank"] = effective_rank(features.numpy())
+            self.recorder.add_update(metrics)
+
+    @property
+    def latest(self) -> tuple[Batch, UpdateLog] | None:
+        self.read_metrics()
+        return self._latest
 
     def _profile(self, wanted: bool) -> None:
         if wanted and not self._profiling:
@@ -155,6 +176,7 @@ class Run:
 
     def log(self, metrics: dict[str, float]) -> None:
         check_tags(metrics)
+        self.read_metrics()
         self.recorder.add_update({tag: float(value) for tag, value in metrics.items()})
 
     def pause(self, activity: str | None = None) -> None:
@@ -172,6 +194,7 @@ class Run:
         return {sources.short_key(key): syntax.as_plain(value) for key, value in self.config.in_force().items()}
 
     def weights(self) -> dict[str, np.ndarray]:
+        self.read_metrics()
         weights = variables.read(variables.named(self.learner))
         for name, values in weights.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -179,7 +202,8 @@ class Run:
         return weights
 
     def save(self) -> None:
-        episode, state = self.source.state()
+        self.read_metrics()
+        episodes, state = self.source.state()
         state |= {
             "frames": self.frames,
             "position": dataclasses.asdict(self.position),
@@ -187,7 +211,9 @@ class Run:
             "hooks": {name: hook.state for name, hook in self.hooks.items()},
         }
         at = {"agent_steps": self.position.agent_steps, "gradient_steps": self.position.gradient_steps}
-        oldest = checkpoints.write(self.folder, **at, checkpoint=checkpoints.Checkpoint(self.weights(), episode, state))
+        oldest = checkpoints.write(
+            self.folder, **at, checkpoint=checkpoints.Checkpoint(self.weights(), episodes, state)
+        )
         eval_log = {key: state["recorder"][f"eval_{key}"] for key in ("rows", "checksum")}
         self._write_record(
             {"frames": self.frames, **at, "latest_return": self.recorder.eval_return, "eval_log": eval_log}
@@ -200,24 +226,26 @@ class Run:
 def prepare(
     folder: RunDir,
     config: sources.Config,
-    make_source: Callable[..., Source] = Simulation,
+    make_source: Callable[..., Source] | None = None,
     stored: Record | None = None,
 ) -> Iterator[Run]:
     """Inside, gin holds the run's config."""
     config.check_plain_settings()
+    if not make_source and config.get("episodes"):
+        config, make_source = offline.prepare(config)
     if config.get("random_seed") is None:
         config += sources.plain("the seed", random_seed=stored["seed"] if stored else secrets.randbelow(2**31))
     if stored:
         config += sources.Config(folders=tuple(map(Path, stored["module_folders"])))
-    runtime.start(stored["threads"] if stored else machine.threads())
+    runtime.start(stored["threads"] if stored else machine.threads(), config.get("num_devices"))
     with registry.activate(config) as active, variables.generators_kept(), contextlib.ExitStack() as resources:
-        yield Run(folder, active, make_source, stored, resources)
+        yield Run(folder, active, make_source or Simulation, stored, resources)
 
 
 def train(
     root_dir: str | os.PathLike,
     config: sources.Config,
-    make_source: Callable[..., Source] = Simulation,
+    make_source: Callable[..., Source] | None = None,
     labels: dict[str, Any] | None = None,
 ) -> None:
     """Trains to the end in `root_dir`, from wherever that folder stands. `labels` go into run.json."""

@@ -8,9 +8,10 @@ import re
 import tensorflow as tf
 
 from pisac import machine
+from pisac.errors import InputError
 
 
-def start(threads: int) -> None:
+def start(threads: int, devices: int = 1) -> None:
     """Sets TensorFlow up, unless the caller has already used it.
 
     Each op runs on one thread, and the threads work on different ops: on the encoder's chunks and passes. That is
@@ -20,10 +21,27 @@ def start(threads: int) -> None:
     with contextlib.suppress(RuntimeError):
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
-        tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[:1], "GPU")  # A run uses one card.
+        tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[:devices], "GPU")
+        if devices > 1 and not gpu_names():
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * devices)
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_inter_op_parallelism_threads(threads)
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get("TF_NUM_INTRAOP_THREADS", 1)))
+
+
+def strategy(count: int) -> tf.distribute.Strategy | None:
+    """Over that many GPUs, or without any over logical CPUs."""
+    if count == 1:
+        return None
+    kind = "GPU" if gpu_names() else "CPU"
+    found = tf.config.list_logical_devices(kind)
+    if len(found) < count:
+        raise InputError(
+            f"num_devices={count}, but TensorFlow has {len(found)} of the kind {kind}. Lower it, show the run more "
+            "cards with CUDA_VISIBLE_DEVICES, or start it in a process that has not used TensorFlow yet."
+        )
+    return tf.distribute.MirroredStrategy(found[:count], tf.distribute.ReductionToOneDevice())
 
 
 def threads() -> int:

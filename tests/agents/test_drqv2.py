@@ -3,22 +3,12 @@
 import gin
 import numpy as np
 import pytest
+import quirks  # noqa: F401  (ConstantActor)
 import tensorflow as tf
 from helpers import random_batch, tiny_model
 
 from pisac.config import sources
 from pisac.core import losses, variables
-
-
-@gin.configurable
-class ConstantActor(tf.Module):
-    """tanh of its mean is 0.8, and its standard deviation 1."""
-
-    def __init__(self, context):
-        self.mean = tf.Variable([np.arctanh(0.8)], dtype=tf.float32)
-
-    def __call__(self, features):
-        return self.mean + 0 * features[:, :1], 1 + 0 * features[:, :1]
 
 
 @gin.configurable
@@ -125,3 +115,23 @@ def test_layer_norm_makes_a_critic_blind_to_the_scale_of_its_hidden_layers():
         kernel = variables.named(critic)["joint/0/kernel"]
         kernel.assign(3 * kernel)
         assert np.allclose(critic(*inputs), before, atol=1e-3) == normalised
+
+
+def test_drq_bc_weighs_q_by_its_own_size_and_without_q_is_behaviour_cloning():
+    metrics, _ = one_update("agent_ctor=@DrQBC", noise=0.0)
+    # The action is 0.8 and the stored one 0.5. Q = a, so its weight is 2.5 / 0.8, and no gradient passes through that.
+    assert metrics["Losses/actor_loss"] == pytest.approx(0.3**2 - 2.5)
+    assert metrics["GradientNorms/actor"] == pytest.approx((2.5 / 0.8 - 2 * 0.3) * (1 - 0.8**2))
+
+    model = tiny_model(
+        "agent_ctor=@DrQBC",
+        "DrQBC.q_weight=0",
+        "learn_ceb=False",
+        "use_tf_functions=False",
+        "summarize_grads_and_vars=True",
+    )
+    batch = random_batch(model)
+    greedy = model.policy.act(batch.views["x0"], np.zeros((8, 2)))
+    log = model.learner.update(batch)
+    assert log.metrics["Losses/imitation_loss"] == pytest.approx(np.mean((greedy - batch.actions[:, 0]) ** 2))
+    assert "actor/forward_encoder/convs/0/kernel" in log.gradients and "critic" not in model.learner.optimizers

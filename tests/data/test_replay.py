@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import tensorflow as tf
+from counting import GAMMA, Counting, check_row
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,36 +17,6 @@ from pisac.envs.pixels import PixelEnvironment
 from pisac.training.collect import Collector
 from pisac.training.loop import Plan
 
-GAMMA = 0.5
-
-
-class Counting:
-    """Red is the episode and green the step. The reward is the step's number from 1; odd episodes end in a terminal."""
-
-    minimum, maximum = np.array([-1.0]), np.array([1.0])
-
-    def __init__(self, lengths):
-        self.lengths, self.episode, self.actions, self.history = lengths, -1, {}, []
-
-    def length(self, episode):
-        return self.lengths[episode % len(self.lengths)]
-
-    def reset(self, seed):
-        self.episode, self.time = self.episode + 1, 0
-
-    def step(self, action):
-        self.actions[self.episode, self.time] = action[0]
-        self.history.append((self.episode, self.time))
-        self.time += 1
-        last = self.time == self.length(self.episode)
-        return self.time, 0.0 if last and self.episode % 2 else 1.0, last
-
-    def state(self):
-        return {"place": np.array([self.episode, self.time])}
-
-    def render(self, height, width, distractors):
-        return np.full((height, width, 3), (self.episode, self.time, 7), np.uint8)
-
 
 def make(lengths, stack, n_step, capacity, per_round=1, updates_per_round=1, horizon=2):
     simulator = Counting(lengths)
@@ -54,32 +25,8 @@ def make(lengths, stack, n_step, capacity, per_round=1, updates_per_round=1, hor
     plan = Plan(10**6, row.steps + 1, 3, per_round, updates_per_round)
     replay = Replay(dataset.steps_kept(capacity, row, per_round), (2, 2, 3), 1, state_size=2)
     environment = PixelEnvironment(simulator, (2, 2, 3), stack, 1, 1000, inputs="both")
-    collector = Collector(environment, None, replay, 0, random_steps=10**6)
+    collector = Collector([environment], None, replay, 0, random_steps=10**6)
     return simulator, plan, collector, dataset.Sampler(replay, row, 6, capacity, 0, plan.collected_before)
-
-
-def check_row(simulator, batch, index, stack, n_step, horizon):
-    episode, time, _ = map(int, batch.views["x0"][index, 0, 0, -3:])
-    left = simulator.length(episode) - time
-    assert left >= 1
-    for view, offset in {"x0": 0, "x1": n_step, "y0": stack, "y1": stack + 1}.items():
-        newest = time + min(offset, left)
-        expected = [value for age in reversed(range(stack)) for value in (episode, max(0, newest - age), 7)]
-        assert (batch.views[view][index] == expected).all(), view
-        assert batch.states[view][index].tolist() == [episode, newest]
-    ahead = range(horizon)
-    assert batch.valid[index].tolist() == [i < left for i in ahead]
-    assert batch.future_rewards[index].tolist() == [time + i + 1 if i < left else 0 for i in ahead]
-    assert batch.future_actions[index, :, 0].tolist() == [simulator.actions.get((episode, time + i), 0) for i in ahead]
-    assert batch.actions[index, :, 0].tolist() == [
-        simulator.actions[episode, time + i] if i < left else 0 for i in range(stack)
-    ]
-    assert batch.rewards[index].tolist() == [time + i + 1 if i < left else 0 for i in range(stack + 1)]
-    taken = min(n_step, left)
-    assert batch.n_step_reward[index] == sum(GAMMA**i * (time + i + 1) for i in range(taken))
-    assert batch.discount[index] == (0 if taken == left and episode % 2 else GAMMA ** (taken - 1))
-    assert batch.whole[index] == (left > stack)
-    return simulator.history.index((episode, time))
 
 
 @given(
@@ -136,7 +83,7 @@ def test_the_pipeline_gives_the_samplers_batches_in_order():
     _, plan, collector, sampler = make([9, 4], 3, 2, capacity=20)
     while sampler.replay.steps < plan.collected_before(45):
         collector.step()
-    with dataset.batches(sampler, 40) as next_batch:
+    with sampler.batches(40) as next_batch:
         for number in range(40, 45):
             tf.nest.map_structure(np.testing.assert_array_equal, next_batch(), sampler.batch(number))
 

@@ -1,13 +1,12 @@
 """Each way to change the agent, in whole runs: it resumes exactly, and the other commands take it or refuse it."""
 
-import collections
 import json
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
-from helpers import board_points, outputs, pisac_command, record, rows, train
+from helpers import TimeStep, board_points, outputs, pisac_command, record, rows, train
 from PIL import Image
 from tf_agents.drivers import dynamic_step_driver, py_driver
 from tf_agents.environments import tf_py_environment
@@ -23,7 +22,6 @@ from pisac.envs import dm_control_env
 from pisac.storage.run_dir import RunDir
 from pisac.training import run
 
-TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 SHORT = ("num_frames=500", "eval_env_interval=125", "train_next_frame_decoder=False")
 # Several openings share a run, since each run takes half a minute.
 CASES = {

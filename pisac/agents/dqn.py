@@ -1,0 +1,91 @@
+"""DQN (Mnih et al., 2015) with double targets (van Hasselt et al., 2016) and dueling heads (Wang et al., 2016)."""
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from pisac.agents import networks
+from pisac.agents.interface import Agent, AgentContext, Group, Update
+from pisac.config.values import Count, Fraction, Weight
+from pisac.core import losses, variables
+
+
+@gin.configurable(module="pisac.agents", denylist=["context"])
+class DQN(Agent):
+    """Its hidden layers are `critic_joint_fc_layers`. A `target_update_tau` of 1 makes the targets periodic copies.
+
+    Args:
+        initial_epsilon: The chance of a random action at the start.
+        final_epsilon: What it falls to.
+        epsilon_steps: Agent steps over which it falls, linearly.
+        clip_rewards: Learns from each agent step's reward clipped to ±1. Returns are still reported whole.
+        loss_weight: Multiplies the Huber loss, or `td_errors_loss_fn`.
+    """
+
+    acting, action_kinds = ("critic",), ("discrete",)
+
+    def __init__(
+        self,
+        context: AgentContext,
+        initial_epsilon: Fraction = 1.0,
+        final_epsilon: Fraction = 0.05,
+        epsilon_steps: Count = 10_000,
+        clip_rewards: bool = False,
+        loss_weight: Weight = 1.0,
+    ) -> None:
+        super().__init__()
+        s = self._settings = context.settings
+        with context.seeded("critics"):
+            self.critic, self.target_critic = networks.with_target(
+                lambda: networks.head(context, s.critic_joint_fc_layers, 1 + context.action_dim)
+            )
+        self.groups = {"critic": Group(["critic", "target_critic"], s.critic_learning_rate, s.critic_lr_schedule, True)}
+        self.views, self.horizon = {"x1": s.n_step}, s.n_step if clip_rewards else 0
+        self._initial_epsilon, self._final_epsilon, self._epsilon_steps = initial_epsilon, final_epsilon, epsilon_steps
+        self._td_loss, self._weight = s.td_errors_loss_fn or losses.huber, loss_weight
+
+    def epsilon(self, step: tf.Tensor) -> tf.Tensor:
+        progress = tf.minimum(tf.cast(step, tf.float32) / self._epsilon_steps, 1)
+        return self._initial_epsilon + (self._final_epsilon - self._initial_epsilon) * progress
+
+    def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
+        scores, count = _values(self.critic, features), noise.shape[1]
+        if explore:
+            # The sum of normal draws is independent of which is the largest, so they serve as the coin and the die.
+            coin = losses.uniform(tf.reduce_sum(noise, axis=1, keepdims=True) / count**0.5)
+            scores = tf.where(coin < self.epsilon(step), noise, scores)
+        return tf.one_hot(tf.argmax(scores, axis=1), count)
+
+    def distribution(self, features: tf.Tensor, step: tf.Tensor) -> tfp.distributions.Distribution:
+        values, epsilon = _values(self.critic, features), self.epsilon(step)
+        greedy = tf.one_hot(tf.argmax(values, axis=1), values.shape[1])
+        return tfp.distributions.Categorical(probs=(1 - epsilon) * greedy + epsilon / values.shape[1])
+
+    def target(self, update: Update) -> tf.Tensor:
+        """r + γ·Q̄(x1, argmax Q(x1, ·)), [B]."""
+        s, batch = self._settings, update.batch
+        slow = update.target_features("x1")
+        best = tf.argmax(_values(self.critic, slow if s.shared_encoder_pass else update.features("x1")), axis=1)
+        following = tf.gather(_values(self.target_critic, slow), best, batch_dims=1)
+        reward = batch.n_step_reward
+        if self.horizon:
+            weights = s.gamma ** tf.range(self.horizon, dtype=tf.float32)
+            reward = tf.reduce_sum(weights * tf.clip_by_value(batch.future_rewards, -1, 1), axis=1)
+        return s.reward_scale_factor * reward + s.gamma * batch.discount * following
+
+    def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
+        q = tf.reduce_sum(_values(self.critic, features) * update.batch.actions[:, 0], axis=1)
+        loss = update.log.metrics["Losses/critic_loss"] = self._weight * tf.reduce_mean(self._td_loss(target, q))
+        networks.log_values(update, "DQN", q[None], target)
+        return loss
+
+    def improve(self, features: tf.Tensor, update: Update) -> None:
+        update.log.metrics["DQN/epsilon"] = self.epsilon(update.step)
+        variables.soft_update(self.critic, self.target_critic, update.target_tau)
+
+
+def _values(critic: tf.Module, features: tf.Tensor) -> tf.Tensor:
+    """Q [B, A]: the state's value, plus each action's advantage over the mean one."""
+    output = critic(features)
+    value, advantages = output[:, :1], output[:, 1:]
+    return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
