@@ -28,7 +28,7 @@ from pisac.training.run import prepare
 
 _ROUNDS = 15
 _ROUND_SECONDS = 0.5
-_HOST_BATCHES = 24
+_HOST_BATCHES = 18  # With those that are prefetched, fewer than the lag.
 _DRAWN_IMAGES = 32
 _EVALUATION_STEPS = 12
 
@@ -69,7 +69,7 @@ def _seconds(action: Callable[[], object]) -> float:
 def _fill_replay(source: Simulation) -> None:
     """Fills the whole replay with a few real steps over and over. Cost does not depend on what the images show."""
     replay = source.sampler.replay
-    for _ in range(min(_DRAWN_IMAGES, source.plan.random_steps)):
+    for _ in range(min(_DRAWN_IMAGES * replay.lanes, source.plan.random_steps)):
         source.collector.step()
     drawn = np.arange(replay.steps)
     images, states, window = replay.images(drawn, 1, 1)[:, 0], replay.states(drawn, 1), replay.window(drawn, 1)
@@ -95,16 +95,18 @@ def _evaluation_step_seconds(source: Simulation) -> float:
 
 
 def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> dict[str, list[float]]:
-    """Seconds of each agent step, of each update, and of the wait for its batch (which the update's includes)."""
+    """Seconds of each agent step and update, and within the latter of the wait and of this thread's own work."""
     spent: dict[str, list[float]] = collections.defaultdict(list)
     deadline = time.perf_counter() + _ROUND_SECONDS
     while time.perf_counter() < deadline or len(spent["update"]) < 2:
         spent["step"] += [_step_seconds(source)]
         for _ in range(source.plan.updates_per_round):
-            start = time.perf_counter()
+            start, own = time.perf_counter(), time.thread_time()
             batch = next_batch()
             spent["wait"].append(time.perf_counter() - start)
-            len(source.model.learner.update(batch).metrics)  # Waits for a GPU.
+            log = source.model.learner.update(batch, step=1)
+            spent["launch"].append(time.thread_time() - own)
+            len(log.metrics)  # Waits for a GPU.
             spent["update"].append(time.perf_counter() - start)
     return spent
 
@@ -115,21 +117,15 @@ def _step_seconds(source: Simulation) -> float:
     return _seconds(lambda: [source.collector.step() for _ in range(steps)]) / steps
 
 
-def _host_seconds(source: Simulation) -> float:
-    """CPU time to bring one batch as far as the device, which no faster device shortens."""
-    sampler, plan = source.sampler, source.plan
+def _background_seconds(sampler: dataset.Sampler) -> float:
+    """CPU time of the pipeline's threads for one batch."""
     resident = ResidentImages(sampler.replay, sampler.row) if sampler.on_device else None
-    spent = 0.0
     with dataset.prefetched(sampler, 0, resident) if resident else sampler.batches(0) as draw:
-        for number in range(-1, _HOST_BATCHES):  # The first also builds the pipeline and copies the replay.
-            if resident and plan.collected_before(number + 1) > plan.collected_before(number):
-                _step_seconds(source)
-            start = time.process_time()
-            if resident:
-                resident.catch_up()
+        draw()
+        start = time.process_time() - time.thread_time()
+        for _ in range(_HOST_BATCHES):
             draw()
-            spent += (time.process_time() - start) * (number >= 0)
-    return spent / _HOST_BATCHES
+        return (time.process_time() - time.thread_time() - start) / _HOST_BATCHES
 
 
 def _hours(s: Settings, plan: Plan, frames: int, update: float, step: float, evaluation: float) -> float:
@@ -154,6 +150,7 @@ def run(config: sources.Config) -> None:
         initial_feature_step=0,
         num_frames=10**12,
         random_seed=0,
+        episodes=None,
     )
     with prepare(RunDir("."), config + full) as made, made.sampler.batches(0) as next_batch:
         source = cast(Simulation, made.source)
@@ -167,16 +164,17 @@ def run(config: sources.Config) -> None:
         peak = _peak_bytes()  # Before the floor adds tensors of its own.
         floor = make_floor(1 if runtime.gpu_names() else max(1, runtime.threads() // runtime.threads_per_op()))
         floor()
-        host, place = _host_seconds(source), "device" if source.sampler.on_device else "host"
+        background, place = _background_seconds(source.sampler), "device" if source.sampler.on_device else "host"
         spent: dict[str, list[float]] = collections.defaultdict(list)
         ratios = []
         for _ in range(_ROUNDS):  # Many short ones, so that a slow spell of the machine hits both times alike.
             times = _train_for_a_while(source, next_batch)
-            time.sleep(0.05 + host)  # Lets the prefetch finish, so that it does not slow the floor.
+            time.sleep(0.05 + background)  # Lets the prefetch finish, so that it does not slow the floor.
             for name, seconds in (times | {"floor": [_seconds(floor)]}).items():
                 spent[name] += seconds
             ratios.append(statistics.median(times["update"]) / spent["floor"][-1])
     median = {name: statistics.median(times) for name, times in spent.items()}
+    host = background + statistics.mean(spent["launch"])
     waiting = sum(spent["wait"]) / sum(spent["update"])
     low, high = np.percentile(ratios, [25, 75])
     s = dataclasses.replace(source.settings, **as_typed)
