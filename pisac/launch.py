@@ -1,5 +1,7 @@
 """Trains one run for a command, and says where its results are. TensorFlow loads only once the folder is accepted."""
 
+import gc
+import importlib
 import shlex
 import sys
 from pathlib import Path
@@ -11,9 +13,14 @@ from pisac.storage import finish, results
 from pisac.storage.run_dir import RunDir
 
 
-def announce_tensorflow() -> None:
+def load_tensorflow() -> None:
+    """Its many objects are never garbage. Not searching them saves seconds, at the start and at the exit."""
     if "tensorflow" not in sys.modules:
         announce("Loading TensorFlow")
+        gc.disable()
+        importlib.import_module("pisac.training.run")
+        gc.freeze()
+        gc.enable()
 
 
 def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = None) -> None:
@@ -22,7 +29,7 @@ def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = 
     if not config.get("episodes") and finish.was_finished_by(folder, config.digest()):  # Episodes may have changed.
         print("This run is already finished, and nothing was changed. A larger --frames extends it.")
     else:
-        announce_tensorflow()
+        load_tensorflow()
         from pisac.training import run
 
         run.train(root_dir, config, labels=labels)

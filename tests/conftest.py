@@ -12,7 +12,9 @@ settings.load_profile("quick")
 
 def pytest_sessionstart():
     """Tests compare runs made here with runs of child processes, so TensorFlow gets the command's set-up."""
-    from pisac import machine, train_pisac  # noqa: F401  (registers the gin names)
+    from pisac import launch, machine
+
+    launch.load_tensorflow()
     from pisac.envs import renderer
     from pisac.training import runtime
 

@@ -51,7 +51,7 @@ def train(arguments: Namespace) -> None:
 def pretrain(arguments: Namespace) -> None:
     """Train the representation alone, from stored episodes."""
     config = sources.from_command(None, arguments.config, arguments.set, arguments.seed)
-    launch.announce_tensorflow()
+    launch.load_tensorflow()
     from pisac.storage import results
     from pisac.training import offline, pretraining, run
 
@@ -93,7 +93,7 @@ def _runs_in(folders: Sequence[Path]) -> list[Path]:
 def _start_tensorflow(run: Path) -> None:
     """The numbers are a run's own only with its threads."""
     threads = RunDir(run).read_record()["threads"]
-    launch.announce_tensorflow()
+    launch.load_tensorflow()
     from pisac.training import runtime
 
     runtime.start(threads)
@@ -173,7 +173,7 @@ def doctor(arguments: Namespace) -> int:
 def bench(arguments: Namespace) -> None:
     """Measure how fast a config trains on this machine."""
     config = sources.from_command(arguments.task, arguments.config, arguments.set)
-    launch.announce_tensorflow()
+    launch.load_tensorflow()
     import pisac.cli.bench as benchmark
 
     benchmark.run(config)

@@ -120,6 +120,7 @@ def _stop_with_parent() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "check":
+        launch.load_tensorflow()
         print("\n" + json.dumps(_check_here([Point(**fields) for fields in json.load(sys.stdin)])))
     else:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
