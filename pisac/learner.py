@@ -128,12 +128,12 @@ class Learner(tf.Module):
         """The paths under which lies all that it takes to act and to inspect."""
         return "forward_encoder", *(f"agent/{name}" for name in self.agent.acting), "objectives"
 
-    def update(self, batch: Batch, step: int | None = None) -> UpdateLog:
+    def update(self, batch: Batch, done: int | None = None) -> UpdateLog:
         """One gradient step: of the objectives alone while pretraining, and of everything afterwards.
 
-        A caller who knows its number, `step`, saves a read from the device.
+        A caller who knows how many are `done` saves a read from the device.
         """
-        step, pretraining_steps = int(self.step.numpy()) if step is None else step, self._settings.pretraining_updates
+        step, pretraining_steps = int(self.step.numpy()) if done is None else done, self._settings.pretraining_updates
         with_objectives = bool(self.objectives and np.count_nonzero(batch.whole) >= 2)
         log = self.graph(step >= pretraining_steps, with_objectives)(batch)
         if self.objectives:

@@ -104,7 +104,7 @@ def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> d
             start, own = time.perf_counter(), time.thread_time()
             batch = next_batch()
             spent["wait"].append(time.perf_counter() - start)
-            log = source.model.learner.update(batch, step=1)
+            log = source.model.learner.update(batch, done=0)
             spent["launch"].append(time.thread_time() - own)
             len(log.metrics)  # Waits for a GPU.
             spent["update"].append(time.perf_counter() - start)

@@ -141,7 +141,7 @@ class Run:
         self._profile(span is not None and span[0] <= step <= span[1])
         with tf.profiler.experimental.Trace("update", step_num=step, _r=1):
             batch = next_batch()
-            log = self.learner.update(batch, step)
+            log = self.learner.update(batch, done=step - 1)
         ranked = step % _RANK_EVERY == 0 and self.settings.inputs != "state"
         self._unread.append(
             (step, self.frames, log.metrics, log.histograms.get("Encoder/features") if ranked else None)
