@@ -10,6 +10,7 @@ from PIL import Image, ImageSequence
 
 import pisac
 from pisac.config import tasks
+from pisac.storage import checkpoints
 
 SCALARS = {
     "Losses": "critic_loss actor_loss alpha_loss",
@@ -65,6 +66,11 @@ def test_the_folder_holds_the_documented_files(reference):
 def test_only_the_episodes_that_a_kept_checkpoint_needs_remain(reference):
     # The older checkpoint is at step 280, and the ring holds 40 + 33 + 4 + 3 steps.
     assert [int(path.name[:9]) for path in sorted((reference / "episodes").iterdir())] == [180, 210, 240, 270]
+
+
+def test_the_agent_takes_every_update_after_pretraining_and_none_before(reference):
+    weights, updates = checkpoints.read_newest(reference / "checkpoints")[1].variables, 10 + 1200 // 4 - 50
+    assert (weights["optimizers/objectives/count"], weights["optimizers/critic/count"]) == (updates, updates - 10)
 
 
 def test_tensorboard_has_every_tag_against_frames(reference):
