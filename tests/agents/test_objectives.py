@@ -26,7 +26,7 @@ def make(name, *assignments):
 def giving(*outputs):
     """Stands in for an encoder, and gives these features in turn."""
     remaining = list(outputs)
-    return lambda images: (tf.constant(remaining.pop(0), tf.float32), ())
+    return lambda images, training: (tf.constant(remaining.pop(0), tf.float32), ())
 
 
 def set_kernel(stack, kernel):
@@ -139,7 +139,7 @@ def test_ceb_on_the_target_encoder_equals_ceb_on_an_equal_backward_one_and_saves
         expected = apart.learner.update(batch._replace(views=batch.views | {"y0": batch.views["x1"]})).metrics
         assert joined.learner.update(batch).metrics["CEB/Loss"] == pytest.approx(expected["CEB/Loss"], abs=1e-4)
         variables.assign(*(variables.named(model.learner.target_encoder) for model in (apart, joined)))
-    graph = tiny_model(*common, "CEB.use_target_encoder=True").learner.graph(True, True)._function.graph
+    graph = tiny_model(*common, "CEB.use_target_encoder=True").learner.graph(True, True)._concrete.graph
     assert sum(op.type == "Conv2D" and op.name.startswith("encoder1") for op in graph.get_operations()) == 2
 
 

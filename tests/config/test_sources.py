@@ -50,14 +50,19 @@ def test_settings_apply_in_the_documented_order(tmp_path):
     assert [config.get(name) for name in names] == [2, 7, 3, 0.25, 9, 1]
 
 
+STACKS = {name: [name] for name in ("paper", "fast", "cpu", "debug", "tuned", "dqn")} | {"atari": ["dqn", "atari"]}
+
+
 @pytest.mark.parametrize(
     "configs",
-    [[name] if name in ("paper", "fast", "cpu", "debug", "tuned") else ["debug", name] for name in sources.presets()]
+    [STACKS.get(name, ["debug", name]) for name in sources.presets()]
     + [["drqv2"], ["generative"], ["cpu", "drqv2", "svea"]],
     ids="+".join,
 )
-def test_every_preset_builds_with_no_warning(configs):
-    assert warnings_of(sources.from_command("cartpole-swingup", configs)) == []
+def test_every_preset_builds_with_no_warning(configs, request):
+    task = {"dqn": "gym:CartPole-v1", "atari": "gym:ALE/Pong-v5"}.get(configs[-1], "cartpole-swingup")
+    typed = [f"episodes={request.getfixturevalue('reference')}"] if "offline" in configs else []
+    assert warnings_of(sources.from_command(task, configs, typed)) == []
 
 
 def test_the_task_files_are_the_papers_table():
