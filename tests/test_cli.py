@@ -99,6 +99,6 @@ def test_bench_prints_every_figure(capsys, monkeypatch):
     bench.run(sources.from_command("cartpole-swingup", ["debug"]))
     figures = dict(re.findall(r"^(.{19})([\d,.]+)", capsys.readouterr().out, re.MULTILINE))
     expected = (
-        "floor,update,ratio,dataset,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
+        "floor,update,ratio,host,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
     )
     assert [name.strip() for name in figures][-10:] == expected.split(",")

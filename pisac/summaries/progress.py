@@ -44,11 +44,11 @@ class Display:
     def show(self, done: int, latest_return: float | None, activity: str | None) -> None:
         """`activity` names work that does not go at the run's usual speed, in place of the speed and the time left."""
         now = time.monotonic()
+        if activity not in (None, "evaluating"):
+            self._history = collections.deque([(now, done)])
         if now < self._next_time:
             return
         self._next_time = now + (_BAR_SECONDS if self._bar else _LINE_SECONDS)
-        if activity not in (None, "evaluating"):
-            self._history.clear()
         self._history.append((now, done))
         while len(self._history) > 2 and now - self._history[0][0] > _SPEED_WINDOW_SECONDS:
             self._history.popleft()
