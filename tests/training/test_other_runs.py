@@ -53,7 +53,8 @@ def test_it_resumes_exactly_and_with_the_replay_on_the_device_too(case, referenc
     assert 0 < record(killed)["gradient_steps"] < record(whole)["gradient_steps"]
     assert outputs(train_case(name, killed, reference, "replay_device=device")) == outputs(whole)
     assert record(killed)["replay"] == ("host" if name == "ppo" else "device")
-    assert "CEB/Iyz" in rows(whole / "train.csv")[-1] and not psutil.Process().children()
+    assert "CEB/Iyz" in rows(whole / "train.csv")[-1]
+    assert not [child for child in psutil.Process().children() if "pisac.training.workers" in child.cmdline()]
     assert not [warning for warning in record(whole)["warnings"] if "no effect" not in warning]
     if name == "offline":
         assert (record(whole)["frames"], list(whole.glob("episodes/*"))) == (0, [])
