@@ -21,7 +21,7 @@ def label_rank(curve: Curve) -> tuple:
 def name(groups: list[list[Curve]]) -> None:
     """A group takes its sweep's label, and the settings that tell it from others of its task, or else a number."""
     leaders = [max(group, key=label_rank) for group in groups]
-    labels = [" ".join(filter(None, [c.variant, *(f"{k}={v}" for k, v in sorted(c.grid.items()))])) for c in leaders]
+    labels = [" ".join(filter(None, [_arm(c), *(f"{k}={v}" for k, v in sorted(c.grid.items()))])) for c in leaders]
     telling: dict[str, set[str]] = collections.defaultdict(set)  # By label, over all tasks, so that names agree.
     for task, label in {(leader.task, label) for leader, label in zip(leaders, labels)}:
         rivals = [c.settings for c, other in zip(leaders, labels) if c.task == task and label in ("", other)]
@@ -39,6 +39,12 @@ def name(groups: list[list[Curve]]) -> None:
         taken.add((leader.task, method))
         for curve in group:
             curve.method, curve.variant, curve.grid = method, leader.variant, leader.grid
+
+
+def _arm(curve: Curve) -> str | None:
+    """The sweep's variant. A plain run of another agent is no PI-SAC, and goes by that agent."""
+    agent = curve.settings[f"{TARGET}.agent_ctor"].rpartition(".")[2].lstrip("@")
+    return agent if curve.variant in (None, "pisac") and agent != "SacAgent" else curve.variant
 
 
 def _spelled(curve: Curve, keys: set[str]) -> str:

@@ -177,6 +177,14 @@ def test_runs_of_different_code_in_one_method_are_named(tmp_path):
     ]
 
 
+def test_a_plain_run_of_another_agent_goes_by_that_agent(tmp_path):
+    for agent, variant in (("DQN", "pisac"), ("PPO", None), ("DrQV2", "mine"), ("SacAgent", "pisac")):
+        module = "sac_agent" if agent == "SacAgent" else "agents"
+        lines = f"train_pisac.train_eval.agent_ctor = @pisac.{module}.{agent}\n"
+        make_run(tmp_path / agent, 0, {100_000: 1}, variant=variant, lines=lines)
+    assert methods(tmp_path) == [(name, TASK) for name in ("DQN", "PPO", "mine", "pisac")]
+
+
 def test_methods_that_differ_in_much_get_numbers_and_a_table_and_all_names_stay_text(tmp_path):
     published_copies(tmp_path / "runs")
     make_run(tmp_path / "runs/other", 0, {100_000: 1})
