@@ -16,14 +16,6 @@ def _sum_over_pixels(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(x, axis=[1, 2], keepdims=True)
 
 
-def _sum_of_squares(x: tf.Tensor) -> tf.Tensor:
-    """Over pixels. A CPU takes the diagonal of XᵀX, in one pass over x, faster than it squares and sums in two."""
-    if tf.config.list_logical_devices("GPU"):
-        return _sum_over_pixels(tf.square(x))
-    pixels = tf.reshape(x, [-1, x.shape[1] * x.shape[2], x.shape[3]])
-    return tf.linalg.diag_part(tf.matmul(pixels, pixels, transpose_a=True))[:, None, None]
-
-
 def _as_line(per_channel: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """[N, 1, 1, C] -> [N, 1, W, C]. A CPU broadcasts whole lines of pixels much faster than single pixels."""
     return tf.tile(per_channel, [1, 1, x.shape[2], 1])
@@ -37,7 +29,7 @@ def normalize_and_rectify(inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor)
     """
     _, height, width, channels = inputs.shape
     x = tf.cast(inputs, tf.float32)
-    inverse_norm = tf.math.rsqrt(_sum_of_squares(x) / (height * width) + EPSILON)
+    inverse_norm = tf.math.rsqrt(_sum_over_pixels(tf.square(x)) / (height * width) + EPSILON)
     scale = gamma * inverse_norm
     lines = tf.reshape(x * _as_line(scale, x), [-1, width * channels])
     y = tf.reshape(tf.nn.relu(tf.nn.bias_add(lines, tf.tile(shift, [width]))), [-1, height, width, channels])
