@@ -19,7 +19,9 @@ from pisac.config import sources
 from pisac.config.settings import Settings
 from pisac.core.types import Batch
 from pisac.data import dataset
+from pisac.data.assembly import Assembly
 from pisac.data.resident import ResidentImages
+from pisac.data.rollouts import Rollouts
 from pisac.storage.run_dir import RunDir
 from pisac.training import runtime
 from pisac.training.experience import Simulation
@@ -118,9 +120,9 @@ def _step_seconds(source: Simulation) -> float:
 
 
 def _background_seconds(sampler: dataset.Sampler) -> float:
-    """CPU time of the pipeline's threads for one batch."""
-    resident = ResidentImages(sampler.replay, sampler.row) if sampler.on_device else None
-    with dataset.prefetched(sampler, 0, resident) if resident else sampler.batches(0) as draw:
+    """CPU time of the pipeline's threads for one batch, where a device stacks and shifts the images."""
+    assembly = (sampler.assembly or Assembly)(sampler.replay, sampler.row)
+    with sampler.batches(0) if isinstance(sampler, Rollouts) else dataset.prefetched(sampler, 0, assembly) as draw:
         draw()
         start = time.process_time() - time.thread_time()
         for _ in range(_HOST_BATCHES):
@@ -164,7 +166,8 @@ def run(config: sources.Config) -> None:
         peak = _peak_bytes()  # Before the floor adds tensors of its own.
         floor = make_floor(1 if runtime.gpu_names() else max(1, runtime.threads() // runtime.threads_per_op()))
         floor()
-        background, place = _background_seconds(source.sampler), "device" if source.sampler.on_device else "host"
+        background = _background_seconds(source.sampler)
+        place = "device" if source.sampler.assembly is ResidentImages else "host"
         spent: dict[str, list[float]] = collections.defaultdict(list)
         ratios = []
         for _ in range(_ROUNDS):  # Many short ones, so that a slow spell of the machine hits both times alike.
@@ -184,9 +187,9 @@ def run(config: sources.Config) -> None:
     unbounded = s.action_repeat / (median["step"] + host * updates_per_step)
     lines = {
         "floor": f"{1000 * median['floor']:,.0f} ms  (bare float32 convolutions of a paper-size update)",
-        "update": f"{1000 * median['update']:,.1f} ms",
+        "update": f"{1000 * median['update']:,.1f} ms, of which {waiting:.1%} is spent waiting for the batch",
         "ratio": f"{median['update'] / median['floor']:.2f} × the floor  (half the rounds {low:.2f}–{high:.2f})",
-        "host": f"{1000 * host:,.1f} ms per update, with the replay on the {place}; updates wait {waiting:.1%} for it",
+        "host": f"{1000 * host:,.1f} ms per update to feed a device, with the replay on the {place}",
         "environment step": f"{1000 * median['step']:,.1f} ms, with the policy",
         "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",
         "frames per second": f"{s.action_repeat / per_step:,.1f}, and {unbounded:,.1f} with an infinitely fast device",

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from pisac.core import seeds
 from pisac.core.types import Batch
+from pisac.data.assembly import Assembly
 from pisac.data.replay import Replay
-from pisac.data.resident import ResidentImages
 from pisac.data.rows import Parameters, RowFormat
 
 # Batch k sees only the steps that were collected before update k - LAG, so prefetching cannot race with collection.
@@ -38,7 +38,7 @@ class Sampler:
     seed: int
     collected_before: Callable[[int], int]  # Update number -> agent steps collected by then.
     recency: float = 1.0
-    on_device: bool = False  # `batches` keeps a copy of the images there.
+    assembly: type[Assembly] | None = None  # How `batches` makes views on the device. With None the host does.
 
     def steps(self, number: int) -> np.ndarray:
         """Where the rows of batch `number` start: among the last `capacity` steps whose windows are in."""
@@ -55,9 +55,9 @@ class Sampler:
     def parameters(self, number: int) -> Parameters:
         return self.row.draw(seeds.derive(self.seed, "shifts", number), self.batch_size)
 
-    def gather(self, number: int, locate: Callable | None = None) -> tuple[Batch, Parameters]:
+    def gather(self, number: int, cargo: Callable | None = None) -> tuple[Batch, Parameters]:
         parameters = self.parameters(number)
-        return self.row.gather(self.replay, self.steps(number), parameters, locate), parameters
+        return self.row.gather(self.replay, self.steps(number), parameters, cargo), parameters
 
     def batch(self, number: int) -> Batch:
         return self.row.augment(*self.gather(number))
@@ -65,34 +65,34 @@ class Sampler:
     @contextlib.contextmanager
     def batches(self, first: int) -> Iterator[Callable[[], Batch]]:
         """Gives a function for batch `first`, `first + 1`, …, prepared in the background from its first call on."""
-        resident = ResidentImages(self.replay, self.row) if self.on_device else None
-        with prefetched(self, first, resident) as draw:
+        assembly = self.assembly(self.replay, self.row) if self.assembly else None
+        with prefetched(self, first, assembly) as draw:
 
             def next_batch() -> Batch:
-                if not resident:
+                if not assembly:
                     return draw()[0]
-                resident.catch_up()
-                return resident.assemble(*draw())
+                assembly.catch_up()
+                return assembly.assemble(*draw())
 
             yield next_batch
 
 
 @contextlib.contextmanager
 def prefetched(
-    sampler: Sampler, first: int, resident: ResidentImages | None
+    sampler: Sampler, first: int, assembly: Assembly | None
 ) -> Iterator[Callable[[], tuple[Batch, Parameters]]]:
     """The tf.data pipeline. NumPy gathers, stacks and shifts images, and TensorFlow applies further augmentations.
 
-    With `resident` images it carries only their places, and what the augmentations drew.
+    For an `assembly` it carries only its cargo, and what the augmentations drew.
     """
-    replay, row, locate = sampler.replay, sampler.row, resident and resident.locate
+    replay, row = sampler.replay, sampler.row
     spec = row.spec(sampler.batch_size, replay.image_shape, replay.action_dim, replay.state_size)
     parameters = tf.nest.map_structure(lambda x: tf.TensorSpec.from_tensor(tf.constant(x)), sampler.parameters(0))
-    view = tf.TensorSpec((sampler.batch_size, row.frame_stack), tf.int64) if resident else spec.views["x0"]
+    view = assembly.cargo_spec(sampler.batch_size) if assembly else spec.views["x0"]
     gathered = spec._replace(views=dict.fromkeys(row.offsets, view)), parameters
-    prepared = gathered if resident else (spec, {})
+    prepared = gathered if assembly else (spec, {})
     # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
-    held = [functools.partial(sampler.gather, locate=locate)]
+    held = [functools.partial(sampler.gather, cargo=assembly and assembly.cargo)]
     whole: collections.deque[np.ndarray] = collections.deque()  # The learner reads these, so they stay on the host.
 
     # Handing an element over costs more than a small update can hide, so small batches travel several at a time.
@@ -107,7 +107,7 @@ def prefetched(
         whole.extend(batch.whole for batch, _ in pairs)
         return tf.nest.flatten(pairs)
 
-    augments = not resident
+    augments = not assembly
 
     def prepare(start: tf.Tensor) -> tuple[tf.Tensor, ...]:
         specs = tf.nest.flatten([gathered] * together)

@@ -1,32 +1,28 @@
 """A copy of the replay's images on the device, where batches are then gathered, stacked and augmented."""
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 
-from pisac.core.graph import direct
-from pisac.core.types import Batch
+from pisac.data.assembly import Assembly
 from pisac.data.replay import Replay
-from pisac.data.rows import Parameters, RowFormat
+from pisac.data.rows import RowFormat
 
 _UPLOAD_STEPS = 1024
 _FIRSTS_AT_THE_START = 16
 
 
-class ResidentImages:
+class ResidentImages(Assembly):
     """The host's replay stays the one that counts, so runs are saved and resumed as without this.
 
     An image's place is its slot in the ring, or −1 − n if the n-th episode starts with it.
     """
 
     def __init__(self, replay: Replay, row: RowFormat) -> None:
-        self._replay, self._row = replay, row
+        super().__init__(replay, row)
         self._ring, self._firsts = self._blank(replay.size), self._blank(_FIRSTS_AT_THE_START)
         self._copied = self._episodes = 0
         self._numbers = np.zeros(replay.size, np.int64)  # By the slot of an episode's first step: its number.
         self._live: dict[int, np.ndarray] = {}  # The first images that rows can still need, by step, oldest first.
-        self._assemble: Callable | None = None
 
     def _blank(self, count: int) -> tf.Variable:
         return tf.Variable(tf.zeros((count, *self._replay.image_shape), tf.uint8), trainable=False)
@@ -54,34 +50,19 @@ class ResidentImages:
             self._firsts, self._assemble, firsts = self._blank(2 * len(self._live)), None, self._live
         _write(self._firsts, np.arange(self._episodes - len(firsts), self._episodes), np.stack(list(firsts.values())))
 
-    def locate(self, steps: np.ndarray, offsets: np.ndarray | int, count: int) -> np.ndarray:
+    def cargo(self, steps: np.ndarray, offsets: np.ndarray | int, count: int) -> np.ndarray:
         """The places [B, count] of what `Replay.images` gives."""
         producers, starts = self._replay.producers(steps, offsets, count)
         size, starts = self._replay.size, starts[:, None]
         return np.where(producers < starts, -1 - self._numbers[starts % size], producers % size)
 
-    def assemble(self, located: Batch, parameters: Parameters) -> Batch:
-        """The batch with images in place of their places."""
-        tensors = tf.nest.flatten((located.views, parameters))
-        if not self._assemble:
+    def cargo_spec(self, rows: int) -> tf.TensorSpec:
+        return tf.TensorSpec((rows, self._row.frame_stack), tf.int64)
 
-            def views(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-                places, drawn = tf.nest.pack_sequence_as((located.views, parameters), tensors)
-                stacks = {view: self._stacks(each) for view, each in places.items()}
-                return self._row.augment(located._replace(views=stacks), drawn, as_stored=True).views
-
-            self._assemble = direct(tf.function(views, autograph=False).get_concrete_function(*tensors))
-        return located._replace(views=self._assemble(*tensors))
-
-    def _stacks(self, places: tf.Tensor) -> tf.Tensor:
-        """[B, K] -> [B, H, W, K·C]."""
-        images = tf.where(
-            places[..., None, None, None] < 0,
-            self._firsts.sparse_read(tf.maximum(-1 - places, 0) % self._firsts.shape[0]),
-            self._ring.sparse_read(tf.maximum(places, 0)),
-        )
-        rows, count, height, width, channels = images.shape
-        return tf.reshape(tf.transpose(images, [0, 2, 3, 1, 4]), [rows, height, width, count * channels])
+    def _stacks(self, cargo: tf.Tensor) -> tf.Tensor:
+        firsts = self._firsts.sparse_read(tf.maximum(-1 - cargo, 0) % self._firsts.shape[0])
+        others = self._ring.sparse_read(tf.maximum(cargo, 0))
+        return super()._stacks(tf.where(cargo[..., None, None, None] < 0, firsts, others))
 
 
 def _write(ring: tf.Variable, numbers: np.ndarray, images: np.ndarray) -> None:

@@ -29,8 +29,8 @@ class Rollouts(Sampler):
         order = seeds.generator(self.seed, "epoch", end, epoch).permutation(self.capacity)
         return end - self.capacity + order[batch * self.batch_size :][: self.batch_size]
 
-    def gather(self, number: int, locate: Callable | None = None) -> tuple[Batch, Parameters]:
-        batch, parameters = super().gather(number, locate)
+    def gather(self, number: int, cargo: Callable | None = None) -> tuple[Batch, Parameters]:
+        batch, parameters = super().gather(number, cargo)
         places = (self.steps(number) - self.collected_before(number)) % self.capacity
         return batch._replace(places=places.astype(np.int32)), parameters
 

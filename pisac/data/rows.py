@@ -84,11 +84,11 @@ class RowFormat:
         )
 
     def gather(
-        self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None, locate: Callable | None = None
+        self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None, cargo: Callable | None = None
     ) -> Batch:
         """The rows that start at `steps`. With `parameters` they are ready for `augment`, and otherwise as stored.
 
-        With `locate`, which is called like `Replay.images`, the views hold what that gives in place of images.
+        With `cargo`, which is called like `Replay.images`, the views hold what that gives, for an `Assembly`.
         """
         window = replay.window(steps, self.steps)
         reach = np.minimum(window.length, self.n_step)
@@ -96,11 +96,9 @@ class RowFormat:
         survival = np.cumprod(np.pad(window.discounts, [(0, 0), (1, 0)], constant_values=1), axis=1)
         weights = survival[:, : self.n_step] * self.gamma ** np.arange(self.n_step)
         ahead = {offset: np.minimum(window.length, offset) for offset in self.offsets.values()}
-        images = {offset: (locate or replay.images)(steps, ahead[offset], self.frame_stack) for offset in ahead}
+        images = {offset: (cargo or replay.images)(steps, ahead[offset], self.frame_stack) for offset in ahead}
         batch = Batch(
-            views={view: images[at] for view, at in self.offsets.items()}
-            if locate
-            else self._views(images, parameters),
+            views={view: images[at] for view, at in self.offsets.items()} if cargo else self._views(images, parameters),
             actions=window.actions[:, : self.frame_stack],
             rewards=window.rewards[:, : self.frame_stack + 1],
             n_step_reward=np.sum(weights * window.rewards[:, : self.n_step], axis=1).astype(np.float32),

@@ -18,8 +18,10 @@ from pisac.config.settings import Settings
 from pisac.core import devices, variables
 from pisac.core.types import Copy, Spaces
 from pisac.data import dataset
+from pisac.data.assembly import Assembly
 from pisac.data.augmentations import Augmentation, ImageContext, RandomShift
 from pisac.data.replay import Replay
+from pisac.data.resident import ResidentImages
 from pisac.data.rollouts import Rollouts
 from pisac.data.rows import BOOTSTRAP_VIEWS, RowFormat
 from pisac.encoders import FRNConv
@@ -207,7 +209,9 @@ def sampler(s: Settings, made: Model, capacity: int, run_plan: Plan) -> dataset.
         return Rollouts(
             *common, pretraining_updates=s.pretraining_updates, updates_per_round=run_plan.updates_per_round
         )
-    return dataset.Sampler(*common, s.replay_recency, on_device)
+    # A GPU stacks and shifts images in no time, but on a CPU NumPy is faster than TensorFlow.
+    from_host = Assembly if runtime.gpu_names() and s.inputs != "state" else None
+    return dataset.Sampler(*common, s.replay_recency, ResidentImages if on_device else from_host)
 
 
 def steps_kept(s: Settings, made: Model, capacity: int, run_plan: Plan) -> int:

@@ -15,6 +15,7 @@ from pisac import machine
 from pisac.config import sources, users_code
 from pisac.config.registry import ActiveConfig
 from pisac.config.syntax import format_value
+from pisac.data.resident import ResidentImages
 from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
 from pisac.storage import finish
 from pisac.storage.run_dir import Record, RunDir
@@ -79,7 +80,7 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
         "precision": model.learner.options.precision,
         "device": runtime.device_name(),
         "compiler": "XLA" if model.learner.options.xla else "TensorFlow's graph" if s.use_tf_functions else "none",
-        "replay": "device" if source.sampler.on_device else "host",
+        "replay": "device" if source.sampler.assembly is ResidentImages else "host",
         **source.facts,
         "versions": {"pisac": pisac.__version__, "python": platform.python_version(), **versions},
         "hardware": {"cpu": machine.cpu_name(), "architecture": platform.machine(), "gpus": runtime.gpu_names()},

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from counting import GAMMA, Counting, check_row
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from tensorflow.python.framework import kernels
 
 from pisac.data import dataset
+from pisac.data.assembly import Assembly
 from pisac.data.augmentations import ImageContext, Intensity, RandomShift
 from pisac.data.replay import Replay
 from pisac.data.resident import ResidentImages
@@ -59,12 +61,13 @@ def test_no_window_mixes_environments_even_after_wrapping(lengths, stack, n_step
     assert sampler.replay.steps > sampler.replay.size
 
 
+@pytest.mark.parametrize("assembly", [Assembly, ResidentImages])
 @settings(max_examples=4)
 @given(LENGTHS, st.integers(1, 3), st.integers(1, 2))
-def test_the_devices_batches_equal_the_hosts_to_the_bit(lengths, stack, per_round):
+def test_the_devices_batches_equal_the_hosts_to_the_bit(assembly, lengths, stack, per_round):
     _, collect_for, sampler = make(lengths, stack, per_round=per_round, kind=Speckled)
     collect_for(70)
-    with dataclasses.replace(sampler, on_device=True).batches(70) as next_batch:
+    with dataclasses.replace(sampler, assembly=assembly).batches(70) as next_batch:
         for update in range(70, 160):
             collect_for(update)
             batch = next_batch()
@@ -78,7 +81,7 @@ def test_the_ring_of_first_images_grows_and_a_gpu_has_kernels_for_all_bytes():
     for update in range(0, 130, 3):
         collect_for(update)
         resident.catch_up()
-        located = tf.nest.map_structure(tf.constant, sampler.gather(update, resident.locate)[0].views)
+        located = tf.nest.map_structure(tf.constant, sampler.gather(update, resident.cargo)[0].views)
         parameters = tf.nest.map_structure(tf.constant, sampler.parameters(update))
         views = resident.assemble(sampler.batch(update)._replace(views=located), parameters).views
         tf.nest.map_structure(np.testing.assert_array_equal, views, sampler.batch(update).views)
