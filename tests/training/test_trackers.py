@@ -1,6 +1,7 @@
 """A tracker gets what TensorBoard gets, and a run with one is the same method as a run without."""
 
 import json
+import struct
 import subprocess
 
 from helpers import command, record
@@ -8,16 +9,23 @@ from helpers import command, record
 from pisac.report import runs
 
 QUICK = ("--config=debug", "--config=sac_aug", "--seed=0", "--set=use_tf_functions=False", "--set=num_eval_episodes=1")
+BLOCK, HEADER, WHOLE, LAST = 32768, 7, 1, 4
 
 
 def records_in(folder):
+    """Newer wandb has no reader. Its file is a LevelDB log: records in pieces, which fill blocks of 32 kB."""
     from wandb.proto import wandb_internal_pb2
-    from wandb.sdk.internal import datastore
 
-    store = datastore.DataStore()
-    store.open_for_scan(str(next(folder.glob("*.wandb"))))
-    while data := store.scan_data():
-        yield wandb_internal_pb2.Record.FromString(data)
+    data, position, pieces = next(folder.glob("*.wandb")).read_bytes(), HEADER, b""
+    while position + HEADER <= len(data):
+        _, length, kind = struct.unpack_from("<IHB", data, position)
+        pieces += data[position + HEADER :][:length]
+        position += HEADER + length
+        if -position % BLOCK < HEADER:
+            position += -position % BLOCK
+        if kind in (WHOLE, LAST):
+            yield wandb_internal_pb2.Record.FromString(pieces)
+            pieces = b""
 
 
 def test_wandb_gets_settings_scalars_and_media_by_frames_and_resumes_as_one_run(tmp_path, monkeypatch):
