@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from pisac.analysis import probes
@@ -104,8 +105,9 @@ def saliency(images: np.ndarray, maps: dict[str, list[np.ndarray]]) -> Figure:
 def feature_maps(features: dict[str, np.ndarray], rewards: np.ndarray) -> Figure:
     figure = Figure(figsize=(8, 3.4))
     panels = figure.subplots(1, len(features))
+    scale = Normalize()  # Shared, since the colour bar widens it where the reward is constant.
     for axes, (name, values) in zip(panels, features.items()):
-        points = axes.scatter(*probes.principal_plane(values).T, c=rewards, s=4, cmap="viridis")
+        points = axes.scatter(*probes.principal_plane(values).T, c=rewards, s=4, cmap="viridis", norm=scale)
         axes.set(title=f"{name}: effective rank {effective_rank(values):.1f} of {values.shape[1]}")
         axes.set(xlabel="first principal component", ylabel="second")
     figure.colorbar(points, ax=panels, label="reward of the agent step")

@@ -88,13 +88,16 @@ def _unstacked(stacks: Array, channels: int) -> list[list[np.ndarray]]:
     return [np.split(stack, stacks.shape[3] // (1 if stacks.shape[3] % channels else channels), -1) for stack in stacks]
 
 
-def _numbers(action: np.ndarray, reward: float) -> str:
-    shown = [f"{value:+.1f}".replace("-", "−") for value in action[:_MOST_NUMBERS]]
+def _numbers(action: np.ndarray, reward: float, discrete: bool) -> str:
+    shown = [f"{value:+.1f}" for value in action[:_MOST_NUMBERS]]
     lines = [" ".join(shown[start : start + 2]) for start in range(0, len(shown), 2)]
-    return "\n".join([*lines, *(["…"] if len(action) > len(shown) else []), f"r = {reward:.2f}"])
+    lines = [f"no. {action.argmax()}"] if discrete else [*lines, *(["…"] if len(action) > len(shown) else [])]
+    return "\n".join([*lines, f"r = {reward:.2f}"]).replace("-", "−")
 
 
-def of_update(sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array]) -> dict[str, Picture]:
+def of_update(
+    sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool
+) -> dict[str, Picture]:
     """By tag: the data of update `number` before and after augmenting, and what its objectives drew."""
     row, replay = sampler.row, sampler.replay
     stack, channels = row.frame_stack, replay.image_shape[2]
@@ -110,7 +113,10 @@ def of_update(sampler: Sampler, number: int, batch: Batch, reported: dict[str, A
     actions, rewards = np.asarray(batch.actions)[chosen], np.asarray(batch.rewards)[chosen]
     add(
         "overview/timeline",
-        [[*x, *map(_numbers, a, r), *y] for x, a, r, y in zip(views["x0"], actions, rewards, future)],
+        [
+            [*x, *map(_numbers, a, r, [discrete] * stack), *y]
+            for x, a, r, y in zip(views["x0"], actions, rewards, future)
+        ],
         [
             f"{part}\n{time}"
             for part, newest in (("past", 0), ("action", stack - 1), ("future", stack))

@@ -178,7 +178,8 @@ def draw_pictures(run: RunView, by_default: Interval) -> None:
         due = step == run.plan.updates or step in by_default
     if due and run.latest and run.settings.inputs != "state":
         batch, log = run.latest
-        run.recorder.pictures(pictures.of_update(run.sampler, step - 1, batch, log.images), frames)
+        drawn = pictures.of_update(run.sampler, step - 1, batch, log.images, run.policy.acting.discrete)
+        run.recorder.pictures(drawn, frames)
 
 
 class Evaluate(Hook):
