@@ -88,6 +88,7 @@ def test_an_export_plays_the_runs_own_episode_without_pisac(reference, tmp_path)
         [sys.executable, Path(__file__).with_name("play_export.py"), tmp_path, str(seed)],
         capture_output=True,
         text=True,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr
     played = np.load(tmp_path / "played.npz")
