@@ -1,6 +1,7 @@
 """Each way to change the agent, in whole runs: it resumes exactly, and the other commands take it or refuse it."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -49,21 +50,22 @@ def train_case(name, folder, *more, **keywords):
 
 @pytest.fixture(scope="module", params=CASES)
 def case(request, tmp_path_factory):
-    return request.param, train_case(request.param, tmp_path_factory.mktemp(request.param))
+    """A whole run. Beside it lies its folder as a kill during the evaluation would have left it."""
+    whole = tmp_path_factory.mktemp(request.param) / "whole"
+
+    def copy(results, step):
+        shutil.copytree(whole, whole.with_name("killed"))
+
+    return request.param, train_case(request.param, whole, eval_metrics_callback=copy)
 
 
-def test_it_resumes_exactly_from_the_middle_of_an_episode(case, tmp_path):
+def test_it_resumes_exactly_from_the_middle_of_an_episode(case):
     name, whole = case
-
-    def fail(results, step):
-        raise ValueError("stopped")
-
-    with pytest.raises(pisac.RunFailed):
-        train_case(name, tmp_path, eval_metrics_callback=fail)
-    assert record(tmp_path)["agent_steps"] == 105
-    assert outputs(train_case(name, tmp_path)) == outputs(whole)
+    killed = whole.with_name("killed")
+    assert record(killed)["agent_steps"] == 105
+    assert outputs(train_case(name, killed)) == outputs(whole)
     assert record(whole)["format_version"] == (1 if name == "spr" else 2)
-    assert not [warning for warning in record(tmp_path)["warnings"] if "no effect" not in warning]
+    assert not [warning for warning in record(killed)["warnings"] if "no effect" not in warning]
 
 
 def test_eval_export_and_inspect_take_it_or_refuse_it_by_name(case, tmp_path, capsys):

@@ -76,7 +76,8 @@ def test_real_kills_and_signals_change_nothing(reference, tmp_path):
     assert not list(folder.rglob("*.partial"))
 
 
-def test_stopping_mid_pretraining_mid_evaluation_and_mid_episode_changes_nothing(reference, tmp_path, monkeypatch):
+def test_stops_at_awkward_moments_and_a_failing_callback_change_nothing(reference, tmp_path, monkeypatch):
+    """They come in the middle of pretraining, of an evaluation and of an episode."""
     moments = [(50, 4, None), (75, 35, "evaluating"), (172, 132, None)]
     pause, visits = Run.pause, []
 
@@ -88,11 +89,18 @@ def test_stopping_mid_pretraining_mid_evaluation_and_mid_episode_changes_nothing
                 os.kill(os.getpid(), signal.SIGINT)
         pause(self, activity)
 
+    def callback(results, step):
+        raise ValueError("the dashboard is down")
+
     monkeypatch.setattr(Run, "pause", pause_or_stop)
     for agent_steps, gradient_steps, _ in list(moments):
         with pytest.raises(Interrupted):
             train(tmp_path)
         assert max(checkpoints.listing(tmp_path / "checkpoints")) == (agent_steps, gradient_steps)
+    with pytest.raises(RunFailed, match="the dashboard is down"):
+        train(tmp_path, eval_metrics_callback=callback)
+    assert record(tmp_path)["status"] == "failed"
+    assert "ValueError: the dashboard is down (at " in record(tmp_path)["reason"]
     assert outputs(train(tmp_path)) == outputs(reference)
 
 
@@ -174,18 +182,6 @@ def test_a_second_process_is_refused_while_the_lock_is_held(reference, tmp_path)
     folder = copy_of(reference, tmp_path)
     with run_dir.RunDir(folder).lock(), pytest.raises(InputError, match="Another process"):
         train(folder)
-
-
-def test_a_failing_callback_is_recorded_and_the_mended_run_resumes(reference, tmp_path):
-    def callback(results, step):
-        if step == 150:
-            raise ValueError("the dashboard is down")
-
-    with pytest.raises(RunFailed, match="the dashboard is down"):
-        train(tmp_path, eval_metrics_callback=callback)
-    assert record(tmp_path)["status"] == "failed"
-    assert "ValueError: the dashboard is down (at " in record(tmp_path)["reason"]
-    assert outputs(train(tmp_path)) == outputs(reference)
 
 
 def test_a_write_that_fails_ends_the_run_with_status_1_and_its_cause(tmp_path):
