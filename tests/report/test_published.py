@@ -1,8 +1,9 @@
-"""The committed runs are the whole `cpu` sweep, and the docs quote what the report makes of them."""
+"""The committed runs are those of the shipped sweeps, and the docs quote what the report makes of them."""
 
 import re
 
 import numpy as np
+import pytest
 from helpers import REPOSITORY, record
 
 from pisac import cli
@@ -11,11 +12,21 @@ from pisac.sweep import points
 
 RESULTS = REPOSITORY / "results/cpu"
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
+README = (REPOSITORY / "README.md").read_text()
+
+
+def planned_names(sweep):
+    return [point.name for point in points.from_arguments(cli.make_parser().parse_args(["sweep", sweep]))]
+
+
+def cells(text, first):
+    """Of the table's row that starts with `first`."""
+    return [cell.strip() for cell in re.search(rf"^\| {re.escape(first)} \|.*", text, re.MULTILINE)[0].split("|")[1:]]
 
 
 def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit():
-    planned = points.from_arguments(cli.make_parser().parse_args(["sweep", "cpu"]))
-    assert sorted(folder.name for folder in RESULTS.iterdir()) == sorted(point.name for point in planned)
+    planned = planned_names("cpu")
+    assert sorted(folder.name for folder in RESULTS.iterdir()) == sorted(planned)
     (commit,) = {record(folder)["git_commit"] for folder in RESULTS.iterdir()}
     assert f"`{commit[:7]}`" in RESULTS_PAGE
     curves, notes = runs.read_runs([RESULTS])
@@ -27,6 +38,29 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit():
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     page.write([RESULTS], tmp_path)
     reported = (tmp_path / "tables.md").read_text()
-    for text in (RESULTS_PAGE, (REPOSITORY / "README.md").read_text()):
+    for text in (RESULTS_PAGE, README):
         quoted = re.findall(r"[\d.]+ \[[\d.]+, [\d.]+\]", text.replace("*", ""))
         assert quoted and [estimate for estimate in quoted if estimate not in reported] == []
+
+
+@pytest.mark.parametrize("preset", ["dqn", "ppo", "offline"])
+def test_the_other_agents_tables_hold_every_seed(preset):
+    folder = REPOSITORY / "results/agents" / preset
+    assert sorted(run.name for run in folder.iterdir()) == sorted(planned_names(preset))
+    curves = sorted(runs.read_runs([folder])[0], key=lambda curve: curve.seed)
+    expected = []
+    for arm in ("True", "False"):
+        finals = [curve.returns[-1] for curve in curves if curve.grid["learn_ceb"] == arm]
+        expected += [f"{np.mean(finals):.0f}", ", ".join(f"{final:.0f}" for final in finals)]
+    assert cells(RESULTS_PAGE, f"`{preset}`")[3:7] == expected
+    assert cells(README, f"`{preset}`")[3:5] == expected[::2]
+
+
+def test_the_tuned_runs_are_the_first_of_their_sweep_and_the_table_holds_them():
+    curves, _ = runs.read_runs([REPOSITORY / "results/tuned"])
+    assert {curve.folder.name for curve in curves} == set(planned_names("tuned")[: len(curves)])
+    assert f"**{len(curves)} of this sweep's 18 runs" in RESULTS_PAGE
+    table = RESULTS_PAGE.partition("| Return at 100,000 frames |")[2]
+    for curve in curves:
+        assert curve.frames[-1] == 100_000
+        assert cells(table, curve.task)[1:3] == [f"{curve.returns[-1]:.0f}", f"{60 * curve.hours[-1]:.0f}"]
