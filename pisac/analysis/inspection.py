@@ -181,9 +181,10 @@ class _Findings:
                     f"<figcaption>{markup.element('b', f'{title}.')} {markup.element('span', description)}</figcaption>"
                 )
                 gallery += f"<figure>{markup.image(path.read_bytes(), title)}{caption}</figure>"
-            heading = f"<p><b>{moment[1]:,} frames</b>, update {moment[0]:,}</p>"
+            updates, frames = moment
+            heading = f"<b>{frames:,} frames</b>, update {updates:,}" if frames else f"<b>Update {updates:,}</b>"
             hidden = "" if moment == moments[-1] else " hidden"
-            html += f'<div class="stop"{hidden}>{heading}<div class="gallery">{gallery}</div></div>'
+            html += f'<div class="stop"{hidden}><p>{heading}</p><div class="gallery">{gallery}</div></div>'
         self.sections["Image summaries"] = html
 
 

@@ -146,7 +146,7 @@ class Recorder:
             taken.add(name.lower())
             path, data = self._folder.images / f"{frames:09d}-{updates:09d}_{name}.png", media.png(picture.draw(moment))
             files.write_bytes(self._folder.claim(path), data)
-            tag, step = (f"Pretraining/{tag}", updates) if self.pretraining else (tag, frames)
+            tag, step = (f"Pretraining/{tag}", updates) if self.pretraining else (tag, frames or updates)
             self.board.write("image", tag, data, step, picture.description)
 
     def log(self, extra: dict[str, float]) -> dict[str, float]:
@@ -196,4 +196,4 @@ class Recorder:
         if self.pretraining:
             self.board.write(kind, f"Pretraining/{tag}", value, self._position.gradient_steps)
         else:
-            self.board.write(kind, tag, value, self.frames)
+            self.board.write(kind, tag, value, self.step)

@@ -1,5 +1,6 @@
 """Whole runs with discrete actions, on-policy, offline, and with environments in workers."""
 
+import collections
 import json
 import shutil
 import signal
@@ -10,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from helpers import TimeStep, outputs, pisac_command, record, rows, train, wait_until
+from helpers import TimeStep, board_points, outputs, pisac_command, record, rows, train, wait_until
 
 import pisac
 from pisac.training.run import Run
@@ -60,6 +61,19 @@ def test_it_resumes_exactly_and_with_the_replay_on_the_device_too(case, referenc
         assert (record(whole)["frames"], list(whole.glob("episodes/*"))) == (0, [])
 
 
+def test_tensorboard_has_losses_and_pictures_up_to_the_last_evaluation(case):
+    name, folder, _ = case
+    steps = collections.defaultdict(list)
+    for tag, step in board_points(folder):
+        steps[tag].append(step)
+    evaluated = [80, 160] if name == "offline" else [320, 640]
+    assert steps["AverageReturn/Eval"] == steps["AverageReturn/video"] == evaluated
+    assert steps["overview/timeline"] == evaluated[name == "ppo" :]  # Its first update comes later.
+    assert steps["CEB/Iyz"] and min(steps["CEB/Iyz"]) > 0
+    if name == "offline":
+        assert steps["Losses/critic_loss"] == [*range(25, 160, 25), 160]
+
+
 def test_eval_export_report_and_inspect_take_it(case, tmp_path, capsys):
     name, folder, _ = case
     unit = "160 updates" if name == "offline" else "640 frames"
@@ -74,12 +88,12 @@ def test_eval_export_report_and_inspect_take_it(case, tmp_path, capsys):
     assert environment.action_spec().check_array(np.asarray(action))
     assert ("discrete" in json.loads((tmp_path / "export/manifest.json").read_text())["action"]) == (name == "dqn")
 
-    if name != "ppo":  # To these two, it is like any other run.
-        assert pisac_command("inspect", folder, "--out", tmp_path / "page") == 0
-        assert f"at {unit}" in (tmp_path / "page/index.html").read_text()
-    if name == "offline":
-        assert pisac_command("report", folder, "--out", tmp_path / "report") == 0
-        assert "Return at 160 updates" in (tmp_path / "report/tables.md").read_text()
+    assert pisac_command("inspect", folder, "--out", tmp_path / "page") == 0
+    assert f"at {unit}" in (tmp_path / "page/index.html").read_text()
+    assert pisac_command("report", folder, "--out", tmp_path / "report") == 0
+    tables = (tmp_path / "report/tables.md").read_text()
+    assert f"{pisac.load_results(folder).final_return:.1f} (1) at {unit.split()[0]}" in tables
+    assert ("Return at 160 updates" in tables) == (name == "offline")
 
 
 @pytest.mark.parametrize(
