@@ -88,9 +88,9 @@ class Request:
         ]
 
 
-def describe(folder: RunDir, frames: int, returns: Sequence[float], condition: str | None = None) -> str:
+def describe(folder: RunDir, frames: int, returns: Sequence[float], condition: Condition) -> str:
     spread = f"standard deviation of {len(returns)} episodes, from {min(returns):.1f} to {max(returns):.1f}"
-    under = f" under {condition}" if condition else ""
+    under = f" under {condition.name(folder)}" if condition != Condition() else ""
     moment = f"{frames:,} {results.unit(folder.read_record())}"
     return f"{moment}: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){under}"
 

@@ -31,10 +31,7 @@ def _player(
     with open_run(folder.root, condition.config()) as run:
         s = run.settings
         evaluator = Evaluator(run.environment, run.model.policy, s.greedy_eval_policy, s.num_envs)
-        episodes, name = (
-            request.episodes or s.num_eval_episodes,
-            condition.name(folder) if condition != Condition() else None,
-        )
+        episodes = request.episodes or s.num_eval_episodes
 
         def play(frames: int, **options: Any) -> Evaluation:
             with Display("episodes", episodes) as display:
@@ -42,7 +39,7 @@ def _player(
                 result = evaluator.run(
                     seed, frames, episodes, lambda: display.show(evaluator.finished, None, "evaluating"), **options
                 )
-            print(describe(folder, frames, result.returns, name), flush=True)
+            print(describe(folder, frames, result.returns, condition), flush=True)
             return result
 
         with contextlib.closing(evaluator):

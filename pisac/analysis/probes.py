@@ -131,10 +131,8 @@ def saliency(encode: Encode, observation: np.ndarray) -> np.ndarray:
         ((row + 0.5) * height / _SALIENCY_CELLS, (column + 0.5) * width / _SALIENCY_CELLS)
         for row, column in np.ndindex(_SALIENCY_CELLS, _SALIENCY_CELLS)
     ]
-    masks = np.array([np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * radius**2)) for cy, cx in centres], np.float32)[
-        ..., None
-    ]
-    changed = np.rint(observation + masks * (blurred - observation)).astype(np.uint8)
+    masks = np.array([np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * radius**2)) for cy, cx in centres], np.float32)
+    changed = np.rint(observation + masks[..., None] * (blurred - observation)).astype(np.uint8)
     distances = np.sum((encode(changed) - encode(observation[None])) ** 2, axis=1).reshape(_SALIENCY_CELLS, -1)
     return ndimage.zoom(
         distances, (height / _SALIENCY_CELLS, width / _SALIENCY_CELLS), order=1, grid_mode=True, mode="nearest"

@@ -123,14 +123,7 @@ def evaluate(arguments: Namespace) -> int:
     conditions.check_has_policy(folder)
     for condition in chosen:
         if not (a.watch or a.video) and (done := request.done(folder, condition)):
-            print(
-                conditions.describe(
-                    folder,
-                    done.frames,
-                    done.values["return"],
-                    done.condition if condition != conditions.Condition() else None,
-                )
-            )
+            print(conditions.describe(folder, done.frames, done.values["return"], condition))
             continue
         _start_tensorflow(folder.root)
         from pisac.analysis import playback

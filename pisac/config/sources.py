@@ -222,9 +222,8 @@ def read_stored(path: Path) -> dict[str, Any]:
     stored = {f"{TARGET}.{name}": field.default for name, field in FIELDS.items()}
     for statement in syntax.parse(syntax.read_text(path), str(path)):
         if isinstance(statement, Binding):
-            stored[f"{TARGET}.{statement.argument}" if is_train_eval(statement.target) else statement.key] = (
-                statement.value
-            )
+            key = f"{TARGET}.{statement.argument}" if is_train_eval(statement.target) else statement.key
+            stored[key] = statement.value
     return stored
 
 

@@ -100,9 +100,8 @@ class Background(Distractor):
         across = np.outer(motion[:, 1], np.linspace(0, 16, width))
         # sin(down + across) = sin·cos + cos·sin, which makes the sum over the waves one product of matrices.
         by_column = np.vstack([np.cos(across), np.sin(across)])[..., None] * np.vstack([colours, colours])[:, None]
-        mixed = np.hstack([np.sin(down), np.cos(down)]).astype(np.float32) @ by_column.reshape(2 * _WAVES, -1).astype(
-            np.float32
-        )
+        by_row = np.hstack([np.sin(down), np.cos(down)])
+        mixed = by_row.astype(np.float32) @ by_column.reshape(2 * _WAVES, -1).astype(np.float32)
         np.tanh(mixed, out=mixed)
         mixed += 1
         mixed *= 127.5

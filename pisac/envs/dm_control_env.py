@@ -83,16 +83,14 @@ class ControlSimulator:
         factor = self._supersample if (height, width) == self._size else 1
         self._distractors = distractors
         camera = self._camera(height * factor, width * factor)
-        image = camera.render(
-            render_flag_overrides=None if self._quality == "full" else _PLAIN
-        ).copy()  # It reuses its buffer.
+        flags = None if self._quality == "full" else _PLAIN
+        image = camera.render(render_flag_overrides=flags).copy()  # It reuses its buffer.
         for distractor in distractors:
             backdrop: Any = distractor.backdrop(*image.shape[:2])
             if backdrop is not None:
                 if distractor.strength < 1:
-                    backdrop = np.rint(image + distractor.strength * (backdrop - image.astype(np.float32))).astype(
-                        np.uint8
-                    )
+                    blend = image + distractor.strength * (backdrop - image.astype(np.float32))
+                    backdrop = np.rint(blend).astype(np.uint8)
                 behind = self._sky_and_floor(camera).repeat(3, axis=1).reshape(image.shape)
                 image = np.where(behind, backdrop, image)
         renderer.release()

@@ -141,9 +141,8 @@ class PixelEnvironment(py_environment.PyEnvironment):
         for distractor in self._distractors:
             distractor.frame = self._frames
         image = self.simulator.render(*(size or self.frame_shape[:2]), self._distractors)
-        self._blank_images = (
-            self._blank_images + 1 if (image[0] == image[0, 0]).all() and (image == image[0]).all() else 0
-        )
+        blank = (image[0] == image[0, 0]).all() and (image == image[0]).all()
+        self._blank_images = self._blank_images + 1 if blank else 0
         if self._blank_images == _MOST_BLANK_IMAGES:
             warn("The environment draws blank images, which teach nothing. Check its camera and its render().")
         for distractor in self._distractors:

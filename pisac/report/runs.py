@@ -103,11 +103,8 @@ def _drop_newer_settings(curves: list[Curve]) -> list[str]:
     uneven = [sources.short_key(key) for key in dropped if any(key not in curve.settings for curve in curves)]
     for curve in curves:
         curve.settings = {key: value for key, value in curve.settings.items() if key not in dropped}
-    return (
-        [f"This pisac does not know {_listed(uneven)}, and takes the value in some runs as the default."]
-        if uneven
-        else []
-    )
+    note = f"This pisac does not know {_listed(uneven)}, and takes the value in some runs as the default."
+    return [note] if uneven else []
 
 
 def _group(curves: list[Curve]) -> list[list[Curve]]:

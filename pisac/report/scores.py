@@ -218,7 +218,6 @@ def sensitivities(groups: Groups, measure: Measure) -> dict[str, dict[tuple[str,
                 value = float(text)
             except ValueError:
                 continue
-            found[name][method.replace(f"{name}={text}", "").replace("  ", " ").strip() or "pisac", task][value] = (
-                scores
-            )
+            rest = method.replace(f"{name}={text}", "").replace("  ", " ").strip() or "pisac"
+            found[name][rest, task][value] = scores
     return {name: lines for name, lines in sorted(found.items()) if max(map(len, lines.values())) > 1}

@@ -148,13 +148,7 @@ def robustness_tables(cells: Cells) -> list[TextTable]:
             if len(rows) and (share := statistics.share(rows))
         }
         note = "The mean return under the condition over the same runs' clean one. Negative returns give none."
-        made += (
-            [
-                scores.comparison_table(
-                    f"Share of the clean return that is kept, {task}", "method", shares, 2, note, "column"
-                )
-            ]
-            if shares
-            else []
-        )
+        if shares:
+            title = f"Share of the clean return that is kept, {task}"
+            made.append(scores.comparison_table(title, "method", shares, 2, note, "column"))
     return made

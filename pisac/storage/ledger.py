@@ -81,11 +81,8 @@ class Output:
 
     def write(self, out: Path, contents: dict[str, bytes], inputs: Sequence[Path] = ()) -> None:
         """Replaces the command's earlier output with `contents`, or refuses and touches nothing."""
-        all_ours, ledger, read = (
-            self.check(out, contents, inputs),
-            Ledger(out, self.command),
-            {path.resolve() for path in inputs},
-        )
+        all_ours = self.check(out, contents, inputs)
+        ledger, read = Ledger(out, self.command), {path.resolve() for path in inputs}
         files.make_output_folder(out)
         for path in (out / name for name in contents if all_ours and (out / name).exists()):
             ledger.add(path, path.read_bytes())

@@ -46,10 +46,8 @@ class Measurement:
     def keep(self, out: Path | None) -> None:
         self.stored(out)
         values = {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in self.values.items()}
-        path, data = (
-            self.path(out),
-            (json.dumps(dataclasses.asdict(self) | {"values": values}, indent=2) + "\n").encode(),
-        )
+        path = self.path(out)
+        data = (json.dumps(dataclasses.asdict(self) | {"values": values}, indent=2) + "\n").encode()
         Ledger(files.make_output_folder(path.parent), _OWNER).add(path, data)
         files.write_bytes(path, data)
 

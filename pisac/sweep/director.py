@@ -37,15 +37,11 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
             raise InputError(checked["error"])
         for warning in dict.fromkeys(checked["warnings"]):
             warn(warning)
-        states = dict.fromkeys((point.folder for point in points), "waiting") | dict.fromkeys(
-            checked["finished"], "finished"
-        )
+        states = {point.folder: "waiting" for point in points} | dict.fromkeys(checked["finished"], "finished")
         if dry_run:
             for number, point in enumerate(points):
                 if index in (None, number):
-                    print(
-                        f"{number:>5}  {point.name}" + ("  (finished)" if point.folder in checked["finished"] else "")
-                    )
+                    print(f"{number:>5}  {point.name}{'  (finished)' if states[point.folder] == 'finished' else ''}")
             return 0
         root = files.make_output_folder(Path(points[0].folder).parent)
         received = stack.enter_context(signals.requests_to_stop())

@@ -64,10 +64,9 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
     fresh = {"kind": source.kind, "task": s.task, "seed": s.seed, "variant": None, "grid": {}, "warnings": []}
     fresh |= {"frames": 0, "agent_steps": 0, "gradient_steps": 0, "latest_return": None}
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    fits_first_format = s.inputs == "pixels" and s.num_envs == 1 and not (s.episodes or model.spaces.discrete)
     return {
-        "format_version": 1
-        if s.inputs == "pixels" and s.num_envs == 1 and not (s.episodes or model.spaces.discrete)
-        else 2,
+        "format_version": 1 if fits_first_format else 2,
         **fresh,
         **{key: value for key, value in (stored or {}).items() if key != "traceback"},
         "status": "running",
