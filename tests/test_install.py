@@ -60,7 +60,7 @@ def checkout(tmp_path):
         "requirements.txt": "",
         "pyproject.toml": "",
         ".venv/bin/pisac": '#!/bin/sh\necho "ran $*"',
-        ".venv/bin/python": '#!/bin/sh\n[ "$1" = -c ] && exit\necho "$*" >>calls; sleep .5; [ ! -e cut ] || kill $$',
+        ".venv/bin/python": '#!/bin/sh\n[ "$2" = pip ] || exit 0\necho "$*" >>calls; sleep .5; [ ! -e cut ] || kill $$',
     }
     for name, text in files.items():
         (root / name).write_text(text)
