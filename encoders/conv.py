@@ -1,8 +1,5 @@
 """The convolutional encoder."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import gin
@@ -11,22 +8,11 @@ from tf_agents.networks import network
 
 from pisac.config.values import Sizes
 from pisac.encoders.frn import normalize_and_rectify
-from pisac.encoders.precision import add_bias, conv2d
+from pisac.encoders.precision import add_bias, conv2d, current_mode
 from pisac.errors import InputError
 
 # One layer's float32 output for a chunk of images: small enough to stay in the cache from one op to the next.
 _CHUNK_BYTES = 2_000_000
-_MODE = contextvars.ContextVar("convolution_mode", default=(tf.float32, False))
-
-
-@contextlib.contextmanager
-def convolution_mode(dtype: tf.DType, chunked: bool) -> Iterator[None]:
-    """Inside, every `FRNConv` convolves in `dtype`; if `chunked`, a few images at a time, which a CPU does faster."""
-    token = _MODE.set((dtype, chunked))
-    try:
-        yield
-    finally:
-        _MODE.reset(token)
 
 
 class ConvFRN(tf.keras.layers.Layer):
@@ -92,7 +78,7 @@ class FRNConv(network.Network):
         self.norm = tf.keras.layers.LayerNormalization(epsilon=1e-5)
 
     def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
-        dtype, chunked = _MODE.get()
+        dtype, chunked = current_mode()
         layers = self._folded_weights()
 
         def convolve(chunk: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,29 @@
 """Convolutions in bfloat16, with the same numbers on hardware that has no instructions for it."""
 
+import contextlib
+import contextvars
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
 from pisac import machine
+
+_MODE = contextvars.ContextVar("convolution_mode", default=(tf.float32, False))
+
+
+@contextlib.contextmanager
+def convolution_mode(dtype: tf.DType, chunked: bool) -> Iterator[None]:
+    """Inside, the encoders convolve in `dtype`. If `chunked`, `FRNConv` takes a few images at a time, for a CPU."""
+    token = _MODE.set((dtype, chunked))
+    try:
+        yield
+    finally:
+        _MODE.reset(token)
+
+
+def current_mode() -> tuple[tf.DType, bool]:
+    return _MODE.get()
 
 
 def bfloat16_is_native() -> bool:
@@ -26,14 +44,39 @@ def conv2d(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int, paddin
     return tf.cast(add_bias(tf.nn.conv2d(x, kernel, stride, padding), bias), dtype)
 
 
+def conv2d_relu(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
+    """The ReLU of an unpadded `conv2d`. oneDNN does all three steps in one pass, unless `add_bias` stands between."""
+
+    @tf.custom_gradient
+    def fused(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        y = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias))
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=y)
+            shared = {"out_backprop": upstream, "strides": [1, stride, stride, 1], "padding": "VALID"}
+            return (
+                tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, **shared),
+                tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=kernel.shape, **shared),
+                _bias_gradient(upstream),
+            )
+
+        return y, gradient
+
+    if x.dtype == tf.bfloat16 and bfloat16_is_native():
+        return fused(x, kernel, bias)
+    return tf.nn.relu(conv2d(x, kernel, bias, stride, "VALID"))
+
+
 def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """x [N, H, W, C] + bias [C]. TensorFlow would sum a bfloat16 bias's gradient in bfloat16, which stalls at 256."""
+    """x [N, H, W, C] + bias [C]."""
 
     @tf.custom_gradient
     def summed_in_float32(x: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return upstream, tf.cast(tf.raw_ops.BiasAddGrad(out_backprop=tf.cast(upstream, tf.float32)), bias.dtype)
-
-        return tf.nn.bias_add(x, bias), gradient
+        return tf.nn.bias_add(x, bias), lambda upstream: (upstream, _bias_gradient(upstream))
 
     return summed_in_float32(x, bias) if x.dtype == tf.bfloat16 else tf.nn.bias_add(x, bias)
+
+
+def _bias_gradient(upstream: tf.Tensor) -> tf.Tensor:
+    """TensorFlow would sum a bfloat16 bias's gradient in bfloat16, which stalls at 256."""
+    return tf.cast(tf.raw_ops.BiasAddGrad(out_backprop=tf.cast(upstream, tf.float32)), upstream.dtype)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from pisac.config.values import Positive, Size, Sizes
-from pisac.encoders import layers
+from pisac.encoders import layers, precision
 from pisac.errors import InputError
 
 
@@ -62,14 +62,16 @@ class ReluConv(network.Network):
         self._offset = (-0.5 * gain * mixture.sum(axis=0)).astype(np.float32)
 
     def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
-        x = tf.cast(images, tf.float32)
+        dtype, _ = precision.current_mode()
+        x = tf.cast(images, dtype)
         for conv, stride in zip(self.convs, self._strides):
             kernel, bias = conv.kernel, conv.bias
             if conv is self.convs[0]:
                 bias = bias + tf.reduce_sum(kernel * self._offset[:, None], axis=[0, 1, 2])
                 kernel = tf.matmul(self._mixture, kernel)
-            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias))
-        return layers.apply(self.projection, tf.reshape(x, [-1, self.activation_sizes[-1]])), network_state
+            x = precision.conv2d_relu(x, tf.cast(kernel, dtype), tf.cast(bias, dtype), stride)
+        maps = tf.reshape(tf.cast(x, tf.float32), [-1, self.activation_sizes[-1]])
+        return layers.apply(self.projection, maps), network_state
 
 
 class _Weights(tf.keras.layers.Layer):

@@ -17,7 +17,7 @@ from pisac.core.graph import UpdateGraph
 from pisac.core.optimizer import Adam
 from pisac.core.schedules import scheduled
 from pisac.core.types import Batch, Noise, UpdateLog
-from pisac.encoders.conv import convolution_mode
+from pisac.encoders.precision import convolution_mode
 from pisac.errors import InputError, warn
 from pisac.objectives import Objective, Output
 

@@ -24,7 +24,7 @@ from pisac.data.replay import Replay
 from pisac.data.resident import ResidentImages
 from pisac.data.rollouts import Rollouts
 from pisac.data.rows import BOOTSTRAP_VIEWS, RowFormat
-from pisac.encoders import FRNConv
+from pisac.encoders import FRNConv, ReluConv
 from pisac.encoders.precision import bfloat16_is_native
 from pisac.envs import dm_control_env, gym_env, pixels, renderer
 from pisac.errors import InputError
@@ -222,9 +222,9 @@ def steps_kept(s: Settings, made: Model, capacity: int, run_plan: Plan) -> int:
 
 
 def _precision(s: Settings, encoder: network.Network, earlier: str | None) -> str:
-    applies = any(isinstance(module, FRNConv) for module in (encoder, *encoder.submodules))
+    applies = any(isinstance(module, FRNConv | ReluConv) for module in (encoder, *encoder.submodules))
     if s.precision == "bfloat16" and not applies:
-        raise InputError("precision='bfloat16' acts on FRNConv alone, which this e_ctor does not use. Set 'float32'.")
+        raise InputError("precision='bfloat16' needs FRNConv or ReluConv, and this e_ctor has neither. Set 'float32'.")
     if s.precision != "auto":
         return s.precision
     return earlier or ("bfloat16" if applies and bfloat16_is_native() else "float32")

@@ -44,7 +44,7 @@ def test_the_fast_encoder_is_the_textbook_one(padding, dtype, chunked, tolerance
     for index, weight in enumerate(encoder.weights):
         weight.assign(0.3 * tf.random.stateless_normal(weight.shape, [3, index]) + float("gamma" in weight.name))
     images = np.random.default_rng(0).integers(0, 256, (6, 17, 13, 6), np.uint8)
-    with conv.convolution_mode(dtype, chunked):
+    with precision.convolution_mode(dtype, chunked):
         ours = tf.function(lambda: value_and_gradients(lambda: encoder(tf.constant(images))[0], encoder.weights))()
     expected = value_and_gradients(lambda: textbook_encoder(encoder, images, padding), encoder.weights)
     errors = [np.linalg.norm(got - wanted) / np.linalg.norm(wanted) for got, wanted in zip(ours, expected)]
@@ -112,7 +112,7 @@ def test_the_gradients_of_many_chunks_are_summed_in_float32(monkeypatch):
 
     @tf.function
     def gradient(images):
-        with conv.convolution_mode(tf.bfloat16, True), tf.GradientTape() as tape:
+        with precision.convolution_mode(tf.bfloat16, True), tf.GradientTape() as tape:
             first_features = encoder(images)[0][:, 0]
         return tape.gradient(first_features, encoder.convs[0].kernel)
 
