@@ -90,6 +90,25 @@ def test_the_relu_encoder_is_the_textbook_one(differences):
     np.testing.assert_allclose(encoder(images)[0], tf.reshape(x, [2, -1]), atol=1e-4)
 
 
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_the_relu_encoder_in_bfloat16_is_near_the_float32_one(onednn, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
+    encoder = ReluConv(tf.TensorSpec((17, 13, 9), tf.uint8), 7, (8, 6), (2, 1), differences=3, gain=4.0)
+    encoder.create_variables()
+    for index, weight in enumerate(encoder.weights):
+        weight.assign(0.3 * tf.random.stateless_normal(weight.shape, [3, index]))
+    images = tf.constant(np.random.default_rng(0).integers(0, 256, (16, 17, 13, 9), np.uint8))
+
+    @tf.function(autograph=False)
+    def results(dtype):
+        with precision.convolution_mode(dtype, True):
+            return value_and_gradients(lambda: encoder(images)[0], encoder.weights)
+
+    pairs = list(zip(results(tf.bfloat16), results(tf.float32)))
+    assert all(got.dtype == tf.float32 for got, _ in pairs)
+    assert 1e-3 < max(np.linalg.norm(got - wanted) / np.linalg.norm(wanted) for got, wanted in pairs) < 0.15
+
+
 def test_layer_norm_and_its_written_gradient_are_keras():
     x, keras = tf.random.stateless_normal([3, 5], [0, 0]), tf.keras.layers.LayerNormalization(epsilon=1e-5)
     ours, expected = (value_and_gradients(lambda f=f: f(x), [x]) for f in (layers.LayerNorm(5), keras))
