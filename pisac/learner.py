@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ from pisac.core.balance import GradientBalance
 from pisac.core.graph import UpdateGraph
 from pisac.core.optimizer import Adam
 from pisac.core.schedules import scheduled
-from pisac.core.types import Batch, Noise, UpdateLog
+from pisac.core.types import Batch, Delivery, Noise, UpdateLog
 from pisac.encoders.precision import convolution_mode
 from pisac.errors import InputError, warn
 from pisac.objectives import Objective, Output
@@ -128,19 +129,26 @@ class Learner(tf.Module):
         """The paths under which lies all that it takes to act and to inspect."""
         return "forward_encoder", *(f"agent/{name}" for name in self.agent.acting), "objectives"
 
-    def update(self, batch: Batch, done: int | None = None) -> UpdateLog:
-        """One gradient step: of the objectives alone while pretraining, and of everything afterwards.
+    def update(self, batch: Batch) -> UpdateLog:
+        """One gradient step: of the objectives alone while pretraining, and of everything afterwards."""
+        return self.updates([Delivery(batch)], int(self.step.numpy()))[0][1]
 
-        A caller who knows how many are `done` saves a read from the device.
-        """
-        step, pretraining_steps = int(self.step.numpy()) if done is None else done, self._settings.pretraining_updates
-        with_objectives = bool(self.objectives and np.count_nonzero(batch.whole) >= 2)
-        log = self.graph(step >= pretraining_steps, with_objectives)(batch)
-        if self.objectives:
-            log.metrics = collections.ChainMap({"Objectives/skipped": float(not with_objectives)}, log.metrics)
-        if step + 1 == pretraining_steps and not self._target_serves_objectives:
-            variables.assign(variables.named(self.target_encoder), variables.named(self.forward_encoder))
-        return log
+    def updates(self, deliveries: Sequence[Delivery], done: int) -> list[tuple[Batch, UpdateLog]]:
+        """The steps that follow the `done` earlier ones, in as few calls as can be, with no read from the device."""
+        pretraining_steps, results = self._settings.pretraining_updates, []
+
+        def kind(numbered: tuple[int, Delivery]) -> tuple[bool, bool]:
+            step, delivery = numbered
+            return step >= pretraining_steps, bool(self.objectives and np.count_nonzero(delivery.batch.whole) >= 2)
+
+        for (with_agent, with_objectives), alike in itertools.groupby(enumerate(deliveries, done), kind):
+            skipped = {"Objectives/skipped": float(not with_objectives)} if self.objectives else {}
+            for batch, log in self.graph(with_agent, with_objectives)([delivery for _, delivery in alike]):
+                log.metrics = collections.ChainMap(skipped, log.metrics)
+                results.append((batch, log))
+            if done + len(results) == pretraining_steps and not self._target_serves_objectives:
+                variables.assign(variables.named(self.target_encoder), variables.named(self.forward_encoder))
+        return results
 
     def _exact_update(self, batch: Batch, update: Update, with_agent: bool, with_objectives: bool) -> dict[str, Output]:
         """The paper's order: the agent, and then the objectives on the encoder as the agent's loss left it."""

@@ -17,7 +17,7 @@ import tensorflow as tf
 from pisac import machine
 from pisac.config import sources
 from pisac.config.settings import Settings
-from pisac.core.types import Batch
+from pisac.core.types import Delivery
 from pisac.data import dataset
 from pisac.data.assembly import Assembly
 from pisac.data.resident import ResidentImages
@@ -96,20 +96,21 @@ def _evaluation_step_seconds(source: Simulation) -> float:
     return float(np.median(np.diff(times))) * max(1, episodes / source.evaluator.side_by_side)
 
 
-def _train_for_a_while(source: Simulation, next_batch: Callable[[], Batch]) -> dict[str, list[float]]:
+def _train_for_a_while(source: Simulation, next_batch: Callable[[], Delivery]) -> dict[str, list[float]]:
     """Seconds of each agent step and update, and within the latter of the wait and of this thread's own work."""
     spent: dict[str, list[float]] = collections.defaultdict(list)
     deadline = time.perf_counter() + _ROUND_SECONDS
     while time.perf_counter() < deadline or len(spent["update"]) < 2:
         spent["step"] += [_step_seconds(source)]
-        for _ in range(source.plan.updates_per_round):
+        count = min(source.settings.updates_per_call, source.plan.updates_per_round)
+        for _ in range(source.plan.updates_per_round // count):
             start, own = time.perf_counter(), time.thread_time()
-            batch = next_batch()
-            spent["wait"].append(time.perf_counter() - start)
-            log = source.model.learner.update(batch, done=0)
-            spent["launch"].append(time.thread_time() - own)
+            deliveries = [next_batch() for _ in range(count)]
+            spent["wait"].append((time.perf_counter() - start) / count)
+            _, log = source.model.learner.updates(deliveries, done=0)[-1]
+            spent["launch"].append((time.thread_time() - own) / count)
             len(log.metrics)  # Waits for a GPU.
-            spent["update"].append(time.perf_counter() - start)
+            spent["update"].append((time.perf_counter() - start) / count)
     return spent
 
 

@@ -16,6 +16,7 @@ TARGET = "train_pisac.train_eval"
 DEFAULT_FRAMES = 500_000
 
 Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
+UpTo32 = Annotated[int, Rule("from 1 to 32", lambda value: 1 <= value <= 32)]
 UpTo256 = Annotated[int, Rule("from 1 to 256", lambda value: 1 <= value <= 256)]
 Schedule = Annotated[str, Rule("such as 'lerp@0:1:1000'", parse_schedule)]
 Initializer = str | Function
@@ -145,6 +146,7 @@ class Settings:
     use_xla: bool | None = _setting(SPEED, None, "Compiles the update with XLA. None does so on a GPU, if it compiles.")
     replay_device: Literal["host", "device", "auto"] = _setting(
         SPEED, "auto", "Where batches' images are gathered and augmented. 'auto' takes a GPU that has room for them.")
+    updates_per_call: UpTo32 = _setting(SPEED, 1, "The most updates in one call of TensorFlow. It changes no number.")
     num_devices: UpTo256 = _setting(SPEED, 1, "Devices that share the encoders' passes over each batch.")
     use_tf_functions: bool = _setting(SPEED, True, "False runs the update eagerly, for a debugger.")
 
@@ -238,7 +240,8 @@ def changes_learning(key: str) -> bool:
     target, _, name = key.rpartition(".")
     if target != TARGET or name not in FIELDS:
         return True
-    return name != "replay_device" and FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)
+    same_numbers = name in ("replay_device", "updates_per_call")
+    return not same_numbers and FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)
 
 
 def is_train_eval(target: str) -> bool:

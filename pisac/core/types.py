@@ -40,6 +40,14 @@ class Batch(NamedTuple):
         )
 
 
+class Delivery(NamedTuple):
+    """A batch as the pipeline hands it over. With `assemble` its views are yet to be made, in the update's graph."""
+
+    batch: Batch
+    drawn: Array = ()  # What its augmentations drew.
+    assemble: Callable[[Batch, Array], Batch] | None = None  # Takes the two above.
+
+
 class Rollout(NamedTuple):
     """The T steps that each of N environments took in the latest round, unaugmented."""
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pisac.core import seeds
-from pisac.core.types import Batch
+from pisac.core.types import Batch, Delivery
 from pisac.data.assembly import Assembly
 from pisac.data.replay import Replay
 from pisac.data.rows import Parameters, RowFormat
@@ -62,25 +62,13 @@ class Sampler:
     def batch(self, number: int) -> Batch:
         return self.row.augment(*self.gather(number))
 
-    @contextlib.contextmanager
-    def batches(self, first: int) -> Iterator[Callable[[], Batch]]:
+    def batches(self, first: int) -> contextlib.AbstractContextManager[Callable[[], Delivery]]:
         """Gives a function for batch `first`, `first + 1`, …, prepared in the background from its first call on."""
-        assembly = self.assembly(self.replay, self.row) if self.assembly else None
-        with prefetched(self, first, assembly) as draw:
-
-            def next_batch() -> Batch:
-                if not assembly:
-                    return draw()[0]
-                assembly.catch_up()
-                return assembly.assemble(*draw())
-
-            yield next_batch
+        return prefetched(self, first, self.assembly(self.replay, self.row) if self.assembly else None)
 
 
 @contextlib.contextmanager
-def prefetched(
-    sampler: Sampler, first: int, assembly: Assembly | None
-) -> Iterator[Callable[[], tuple[Batch, Parameters]]]:
+def prefetched(sampler: Sampler, first: int, assembly: Assembly | None) -> Iterator[Callable[[], Delivery]]:
     """The tf.data pipeline. NumPy gathers, stacks and shifts images, and TensorFlow applies further augmentations.
 
     For an `assembly` it carries only its cargo, and what the augmentations drew.
@@ -90,7 +78,7 @@ def prefetched(
     parameters = tf.nest.map_structure(lambda x: tf.TensorSpec.from_tensor(tf.constant(x)), sampler.parameters(0))
     view = assembly.cargo_spec(sampler.batch_size) if assembly else spec.views["x0"]
     gathered = spec._replace(views=dict.fromkeys(row.offsets, view)), parameters
-    prepared = gathered if assembly else (spec, {})
+    prepared = gathered if assembly else (spec, ())
     # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
     held = [functools.partial(sampler.gather, cargo=assembly and assembly.cargo)]
     whole: collections.deque[np.ndarray] = collections.deque()  # The learner reads these, so they stay on the host.
@@ -124,10 +112,13 @@ def prefetched(
     if tf.config.list_logical_devices("GPU"):
         dataset = dataset.apply(tf.data.experimental.prefetch_to_device("/GPU:0", 1))
 
-    def unpack() -> Generator[tuple[Batch, Parameters], None, None]:
+    def unpack() -> Generator[Delivery, None, None]:
+        catch_up = assembly.catch_up if assembly else lambda: None
+        catch_up()
         for element in dataset:
             for batch, drawn in tf.nest.pack_sequence_as([prepared] * together, element):
-                yield batch._replace(whole=whole.popleft()), drawn
+                yield Delivery(batch._replace(whole=whole.popleft()), drawn, assembly.assemble if assembly else None)
+            catch_up()
 
     try:
         with contextlib.closing(unpack()) as stream:

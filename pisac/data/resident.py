@@ -19,13 +19,16 @@ class ResidentImages(Assembly):
 
     def __init__(self, replay: Replay, row: RowFormat) -> None:
         super().__init__(replay, row)
-        self._ring, self._firsts = self._blank(replay.size), self._blank(_FIRSTS_AT_THE_START)
+        self._ring = tf.Variable(self._blank(replay.size), trainable=False)
+        # Its length is left open, so that it can grow without the update being traced again.
+        self._firsts = tf.Variable(self._blank(_FIRSTS_AT_THE_START), False, shape=(None, *replay.image_shape))
+        self._room_for_firsts = _FIRSTS_AT_THE_START
         self._copied = self._episodes = 0
         self._numbers = np.zeros(replay.size, np.int64)  # By the slot of an episode's first step: its number.
         self._live: dict[int, np.ndarray] = {}  # The first images that rows can still need, by step, oldest first.
 
-    def _blank(self, count: int) -> tf.Variable:
-        return tf.Variable(tf.zeros((count, *self._replay.image_shape), tf.uint8), trainable=False)
+    def _blank(self, count: int) -> tf.Tensor:
+        return tf.zeros((count, *self._replay.image_shape), tf.uint8)
 
     def catch_up(self) -> None:
         """Copies the steps that have been added since the last time."""
@@ -34,7 +37,7 @@ class ResidentImages(Assembly):
         for start in range(max(self._copied, oldest), replay.steps, _UPLOAD_STEPS):
             steps = np.arange(start, min(start + _UPLOAD_STEPS, replay.steps))
             images, firsts = replay.stored_images(steps)
-            _write(self._ring, steps, images)
+            _write(self._ring, steps % replay.size, images)
             if firsts:
                 self._add_firsts(firsts, oldest)
         self._copied = replay.steps
@@ -46,9 +49,11 @@ class ResidentImages(Assembly):
         self._live |= firsts
         while (step := next(iter(self._live))) < oldest:
             del self._live[step]
-        if len(self._live) > self._firsts.shape[0]:
-            self._firsts, self._assemble, firsts = self._blank(2 * len(self._live)), None, self._live
-        _write(self._firsts, np.arange(self._episodes - len(firsts), self._episodes), np.stack(list(firsts.values())))
+        if len(self._live) > self._room_for_firsts:
+            self._room_for_firsts, firsts = 2 * len(self._live), self._live
+            self._firsts.assign(self._blank(self._room_for_firsts))
+        numbers = np.arange(self._episodes - len(firsts), self._episodes)
+        _write(self._firsts, numbers % self._room_for_firsts, np.stack(list(firsts.values())))
 
     def cargo(self, steps: np.ndarray, offsets: np.ndarray | int, count: int) -> np.ndarray:
         """The places [B, count] of what `Replay.images` gives."""
@@ -60,10 +65,11 @@ class ResidentImages(Assembly):
         return tf.TensorSpec((rows, self._row.frame_stack), tf.int64)
 
     def _stacks(self, cargo: tf.Tensor) -> tf.Tensor:
-        firsts = self._firsts.sparse_read(tf.maximum(-1 - cargo, 0) % self._firsts.shape[0])
+        room = tf.raw_ops.VariableShape(input=self._firsts.handle, out_type=tf.int64)[0]
+        firsts = self._firsts.sparse_read(tf.maximum(-1 - cargo, 0) % room)
         others = self._ring.sparse_read(tf.maximum(cargo, 0))
         return super()._stacks(tf.where(cargo[..., None, None, None] < 0, firsts, others))
 
 
-def _write(ring: tf.Variable, numbers: np.ndarray, images: np.ndarray) -> None:
-    tf.raw_ops.ResourceScatterUpdate(resource=ring.handle, indices=numbers % ring.shape[0], updates=images)
+def _write(ring: tf.Variable, slots: np.ndarray, images: np.ndarray) -> None:
+    tf.raw_ops.ResourceScatterUpdate(resource=ring.handle, indices=slots, updates=images)

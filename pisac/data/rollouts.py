@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pisac.core import seeds
-from pisac.core.types import Array, Batch, Rollout
+from pisac.core.types import Array, Batch, Delivery, Rollout
 from pisac.data.dataset import Sampler
 from pisac.data.rows import Parameters
 
@@ -35,9 +35,9 @@ class Rollouts(Sampler):
         return batch._replace(places=places.astype(np.int32)), parameters
 
     @contextlib.contextmanager
-    def batches(self, first: int) -> Iterator[Callable[[], Batch]]:
+    def batches(self, first: int) -> Iterator[Callable[[], Delivery]]:
         """Nothing is prepared ahead, since the next round's steps do not exist yet."""
-        yield map(self.batch, itertools.count(first)).__next__
+        yield (Delivery(self.batch(number)) for number in itertools.count(first)).__next__
 
     def latest(self, features: Callable[[Batch, str], Array]) -> Rollout:
         """The round that has just been collected. `features` gives those of a batch's view."""

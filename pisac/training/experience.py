@@ -79,7 +79,7 @@ class Simulation(Source):
         self.evaluator = resources.enter_context(contextlib.closing(evaluate.evaluator))
         evaluations = loop.Interval(evaluate.every_frames, s.action_repeat)
         self.hooks = {
-            "pictures": Call(lambda run: hooks.draw_pictures(run, evaluations), updates=1),
+            "pictures": hooks.DrawPictures(evaluations),
             # A closing row in train.csv would set an extended run apart from an unbroken one.
             "log": Call(self._log, s.frames_between(s.log_env_interval, 1000)),
             "evaluate": evaluate,

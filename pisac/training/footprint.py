@@ -9,9 +9,9 @@ from pisac.errors import InputError
 
 _LIBRARIES, _WORKER = 1.0e9, 0.7e9
 _REPLAY, _WORKERS = "the replay (replay_buffer_capacity)", "the workers (num_envs)"
-_BATCH = "a batch (batch_size)"
+_BATCH = "the batches (batch_size, updates_per_call)"
 _SHARE_OF_A_CARD = 0.8  # The rest is for cuDNN's workspace, and for what the allocator wastes.
-_COPIES_OF_A_VIEW = dataset.PREFETCH + 3  # Those waiting, the one in use, and two while one is made.
+_COPIES_OF_A_VIEW = dataset.PREFETCH + 2  # Beside those in use: those waiting, and two while one is made.
 _COPIES_OF_A_WEIGHT = 9  # Three encoders, two optimisers' two moments, a gradient, and a checkpoint being written.
 
 
@@ -22,7 +22,8 @@ def estimate(
     image = math.prod(settings.image_shape)
     observation = image * settings.frame_stack
     crops = 2 if settings.use_augmented_q else 1
-    row = observation * views * _COPIES_OF_A_VIEW + 4 * crops * (observation + 3 * activations)
+    copies = _COPIES_OF_A_VIEW + settings.updates_per_call
+    row = observation * views * copies + 4 * crops * (observation + 3 * activations)
     contrastive = 4 * 10 * settings.batch_size**2 if settings.has_objectives else 0
     return {
         _REPLAY: replay_steps * (image + 64),

@@ -114,7 +114,7 @@ def in_order(settings: Settings, learner: Learner, of_source: dict[str, Hook]) -
         # By its class, so that its state is found again when an observer is added in front of it.
         earlier = sum(type(other) is type(hook) for other in users.values())
         users[f"{type(hook).__name__}_{earlier}"] = hook
-    ordered = {"summaries": Call(summarize, updates=1), "weights": WatchWeights(learner)}
+    ordered = {"summaries": Summarize(), "weights": WatchWeights(learner)}
     for name, hook in of_source.items():
         ordered |= (users if name == "checkpoint" else {}) | {name: hook}
     return ordered
@@ -145,41 +145,67 @@ def snapshot(run: RunView) -> None:
     files.write_arrays(path, {name: value for name, value in weights.items() if "_optimizer/" not in name})
 
 
-def summarize(run: RunView) -> None:
+class _AtSomeUpdates(Hook):
+    """The loop knows at which, and so can make the updates between them in one call."""
+
+    every_updates = 1
+
+    def is_due(self, run: RunView, update: int) -> bool:
+        raise NotImplementedError
+
+    def trigger(self, name: str, run: RunView) -> Trigger:
+        return super().trigger(name, run)._replace(only_if=functools.partial(self.is_due, run))
+
+
+class Summarize(_AtSomeUpdates):
     """The updates' means and histograms, for TensorBoard."""
-    s, step = run.settings, run.position.gradient_steps
-    if not s.summary_interval:
-        return
-    regular = step % s.summary_interval == 0 or step == run.plan.pretraining_updates < run.plan.updates
-    if not ((regular or step == run.plan.updates) and run.latest):
-        return
-    batch, log = run.latest
-    histograms = {f"Gradients/{name}": gradient for name, gradient in log.gradients.items()}
-    if s.summarize_grads_and_vars:
-        histograms |= {f"Weights/{name}": weight for name, weight in variables.trainable(run.learner).items()}
-    if s.debug_summaries:
-        histograms |= log.histograms | {"Batch/x0": batch.views["x0"][:8], "Batch/actions": batch.actions}
-        histograms |= {"Batch/rewards": batch.rewards, "Batch/discount": batch.discount}
-    # The last point leaves the means alone, so that an extended run goes on as an unbroken one would.
-    run.recorder.summarize(histograms, reset=regular)
+
+    def is_due(self, run: RunView, update: int) -> bool:
+        return bool(run.settings.summary_interval) and (self._is_regular(run, update) or update == run.plan.updates)
+
+    def _is_regular(self, run: RunView, update: int) -> bool:
+        return update % run.settings.summary_interval == 0 or update == run.plan.pretraining_updates < run.plan.updates
+
+    def __call__(self, run: RunView) -> None:
+        if not run.latest:
+            return
+        s, (batch, log) = run.settings, run.latest
+        histograms = {f"Gradients/{name}": gradient for name, gradient in log.gradients.items()}
+        if s.summarize_grads_and_vars:
+            histograms |= {f"Weights/{name}": weight for name, weight in variables.trainable(run.learner).items()}
+        if s.debug_summaries:
+            histograms |= log.histograms | {"Batch/x0": batch.views["x0"][:8], "Batch/actions": batch.actions}
+            histograms |= {"Batch/rewards": batch.rewards, "Batch/discount": batch.discount}
+        # The last point leaves the means alone, so that an extended run goes on as an unbroken one would.
+        run.recorder.summarize(histograms, reset=self._is_regular(run, run.position.gradient_steps))
 
 
-def draw_pictures(run: RunView, by_default: Interval) -> None:
+class DrawPictures(_AtSomeUpdates):
     """Without `image_summary_interval`, at the last update before each step in `by_default`, and at the end."""
-    step, interval, frames = run.position.gradient_steps, run.settings.image_summary_interval, run.frames
-    if interval is not None:
-        due = bool(interval and step % interval == 0)
-    elif run.plan.agent_steps:
-        until_next_update = range(run.position.agent_steps, run.plan.collected_before(step))
-        evaluated = [n for n in until_next_update if n in by_default or n == run.plan.agent_steps]
+
+    def __init__(self, by_default: Interval) -> None:
+        self._by_default = by_default
+
+    def is_due(self, run: RunView, update: int) -> bool:
+        return run.settings.inputs != "state" and self._frames(run, update) is not None
+
+    def _frames(self, run: RunView, update: int) -> int | None:
+        """Those that the update's pictures go by. None if it gets none."""
+        if (interval := run.settings.image_summary_interval) is not None:
+            return run.frames if interval and update % interval == 0 else None
+        if not run.plan.agent_steps:
+            return run.frames if update == run.plan.updates or update in self._by_default else None
+        until_next_update = range(run.position.agent_steps, run.plan.collected_before(update))
+        evaluated = (n for n in until_next_update if n in self._by_default or n == run.plan.agent_steps)
         # The weights are those that the evaluation will see, so the pictures go by its frames.
-        due, frames = bool(evaluated), min(evaluated, default=0) * run.settings.action_repeat
-    else:
-        due = step == run.plan.updates or step in by_default
-    if due and run.latest and run.settings.inputs != "state":
-        batch, log = run.latest
-        drawn = pictures.of_update(run.sampler, step - 1, batch, log.images, run.policy.acting.discrete)
-        run.recorder.pictures(drawn, frames)
+        return next((n * run.settings.action_repeat for n in evaluated), None)
+
+    def __call__(self, run: RunView) -> None:
+        update = run.position.gradient_steps
+        if run.latest and (frames := self._frames(run, update)) is not None:
+            batch, log = run.latest
+            drawn = pictures.of_update(run.sampler, update - 1, batch, log.images, run.policy.acting.discrete)
+            run.recorder.pictures(drawn, frames)
 
 
 class Evaluate(Hook):

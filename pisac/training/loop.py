@@ -54,18 +54,26 @@ class Trigger(NamedTuple):
     action: Callable[[], None]
     at_end: bool  # Also fires at the last step.
     by_updates: bool = False  # The interval counts updates.
+    only_if: Callable[[int], bool] = lambda step: True  # Picks among the interval's steps.
+
+    def falls_on(self, step: int) -> bool:
+        return step in self.interval and self.only_if(step)
 
 
 def run(
     plan: Plan,
     position: Position,
     collect: Callable[[], None],
-    update: Callable[[], None],
+    update: Callable[[int], None],
     triggers: Sequence[Trigger],
     pause: Callable[[], None],
     stop_early: Callable[[], bool] = lambda: False,
+    updates_per_call: int = 1,
 ) -> None:
-    """Runs from `position` to the end. Whenever `pause` is called, the run can be saved and later continued."""
+    """Runs from `position` to the end. Whenever `pause` is called, the run can be saved and later continued.
+
+    `update` gets the number of updates to make, which `position` already counts.
+    """
 
     def update_is_due() -> bool:
         return position.gradient_steps < plan.updates_after(position.agent_steps)
@@ -73,12 +81,19 @@ def run(
     def finished() -> bool:
         return (position.agent_steps >= plan.agent_steps or stop_early()) and not update_is_due()
 
+    def updates_in_a_row() -> int:
+        """None of them but the last is followed by an agent step or a trigger."""
+        done, counted = position.gradient_steps, [trigger for trigger in triggers if trigger.by_updates]
+        last = min(done + updates_per_call, plan.updates_after(position.agent_steps))
+        stops = (step for step in range(done + 1, last) if any(trigger.falls_on(step) for trigger in counted))
+        return next(stops, last) - done
+
     while True:
         for trigger in triggers:
             # An agent step's triggers wait for its updates.
             if trigger.by_updates or not update_is_due():
                 step = position.gradient_steps if trigger.by_updates else position.agent_steps
-                due = step in trigger.interval or (trigger.at_end and finished())
+                due = trigger.falls_on(step) or (trigger.at_end and finished())
                 if due and position.fired.get(trigger.name) != step:
                     trigger.action()
                     position.fired[trigger.name] = step
@@ -86,8 +101,9 @@ def run(
             return
         pause()
         if update_is_due():
-            position.gradient_steps += 1
-            update()
+            count = updates_in_a_row()
+            position.gradient_steps += count
+            update(count)
         else:
             position.agent_steps += 1
             collect()

@@ -103,7 +103,7 @@ class Offline(Source):
         every = evaluate.every_updates = s.frames_per_eval if s.eval_env_interval is None else s.eval_env_interval
         evaluate.every_frames = 0
         self.hooks = {
-            "pictures": Call(lambda run: hooks.draw_pictures(run, loop.Interval(every, 1)), updates=1),
+            "pictures": hooks.DrawPictures(loop.Interval(every, 1)),
             "log": Call(lambda run: hooks.log_row(run, {}), updates=s.summary_interval),
             "evaluate": evaluate,
             "snapshot": Call(hooks.snapshot, updates=every, at_end=True),

@@ -54,7 +54,7 @@ class Pretraining(Source):
         self.facts = {"task": None, "episodes_hash": data.digest}
         every = s.summary_interval
         self.hooks = {
-            "pictures": Call(lambda run: hooks.draw_pictures(run, loop.Interval(every, 1)), updates=1),
+            "pictures": hooks.DrawPictures(loop.Interval(every, 1)),
             "log": Call(self._log, updates=every),
             "snapshot": Call(hooks.snapshot, updates=every, at_end=True),
             "checkpoint": Call(lambda run: run.save(), updates=every, at_end=True),

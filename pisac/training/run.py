@@ -17,7 +17,7 @@ import tensorflow as tf
 from pisac import machine, signals
 from pisac.config import checks, registry, sources, syntax
 from pisac.core import variables
-from pisac.core.types import Batch, Position, UpdateLog
+from pisac.core.types import Batch, Delivery, Position, UpdateLog
 from pisac.errors import InputError, Interrupted, RunFailed, announce, as_bad_input, collected_warnings, warn
 from pisac.storage import checkpoints, files
 from pisac.storage.run_dir import Record, RunDir
@@ -121,7 +121,16 @@ class Run:
             self.source.start(self)
             collect, update = functools.partial(self.source.collect, self), functools.partial(self._update, next_batch)
             try:
-                loop.run(self.plan, position, collect, update, self._triggers, self.pause, self._stops_early)
+                loop.run(
+                    self.plan,
+                    position,
+                    collect,
+                    update,
+                    self._triggers,
+                    self.pause,
+                    self._stops_early,
+                    s.updates_per_call,
+                )
             except RunFailed:
                 self.read_metrics()  # A loss that is not finite would be the cause.
                 raise
@@ -136,18 +145,18 @@ class Run:
         with contextlib.suppress(tf.errors.OpError):
             self.recorder.board.close()
 
-    def _update(self, next_batch: Callable[[], Batch]) -> None:
-        span, step = self.settings.profile_steps, self.position.gradient_steps
-        self._profile(span is not None and span[0] <= step <= span[1])
-        with tf.profiler.experimental.Trace("update", step_num=step, _r=1):
-            batch = next_batch()
-            log = self.learner.update(batch, done=step - 1)
-        ranked = step % _RANK_EVERY == 0 and self.settings.inputs != "state"
-        self._unread.append(
-            (step, self.frames, log.metrics, log.histograms.get("Encoder/features") if ranked else None)
-        )
-        self.recorder.pretraining = step <= self.plan.pretraining_updates
-        self._latest = batch, log
+    def _update(self, next_batch: Callable[[], Delivery], count: int) -> None:
+        span, last = self.settings.profile_steps, self.position.gradient_steps
+        first = last - count + 1
+        self._profile(span is not None and span[0] <= last and first <= span[1])
+        with tf.profiler.experimental.Trace("update", step_num=last, _r=1):
+            results = self.learner.updates([next_batch() for _ in range(count)], done=first - 1)
+        for step, (_, log) in enumerate(results, first):
+            ranked = step % _RANK_EVERY == 0 and self.settings.inputs != "state"
+            features = log.histograms.get("Encoder/features") if ranked else None
+            self._unread.append((step, self.frames, log.metrics, features))
+        self.recorder.pretraining = last <= self.plan.pretraining_updates
+        self._latest = results[-1]
         if len(self._unread) >= _MOST_UNREAD:
             self.read_metrics()
 

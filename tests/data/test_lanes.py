@@ -70,22 +70,23 @@ def test_the_devices_batches_equal_the_hosts_to_the_bit(assembly, lengths, stack
     with dataclasses.replace(sampler, assembly=assembly).batches(70) as next_batch:
         for update in range(70, 160):
             collect_for(update)
-            batch = next_batch()
+            carried, drawn, assemble = next_batch()
             if update % 5 == 0:
-                tf.nest.map_structure(np.testing.assert_array_equal, batch, sampler.batch(update))
+                tf.nest.map_structure(np.testing.assert_array_equal, assemble(carried, drawn), sampler.batch(update))
 
 
 def test_the_ring_of_first_images_grows_and_a_gpu_has_kernels_for_all_bytes():
     _, collect_for, sampler = make([[40, 1, 1, 1, 1, 1, 1, 1, 1] + [1] * 60], kind=Speckled)
     resident = ResidentImages(sampler.replay, sampler.row)
+    assemble = tf.function(resident.assemble, autograph=False)  # Traced once, before the ring grows.
     for update in range(0, 130, 3):
         collect_for(update)
         resident.catch_up()
         located = tf.nest.map_structure(tf.constant, sampler.gather(update, resident.cargo)[0].views)
         parameters = tf.nest.map_structure(tf.constant, sampler.parameters(update))
-        views = resident.assemble(sampler.batch(update)._replace(views=located), parameters).views
+        views = assemble(sampler.batch(update)._replace(views=located), parameters).views
         tf.nest.map_structure(np.testing.assert_array_equal, views, sampler.batch(update).views)
-    assert resident._firsts.shape[0] > 16
+    assert len(resident._firsts.numpy()) > 16 and assemble.experimental_get_tracing_count() == 1
 
     shift = sampler.row.augmentations[0]
     graph = tf.function(lambda: shift.apply(resident._stacks(located["x0"]), parameters["x0"][0]), autograph=False)

@@ -85,7 +85,7 @@ def test_the_pipeline_gives_the_samplers_batches_in_order():
         collector.step()
     with sampler.batches(40) as next_batch:
         for number in range(40, 45):
-            tf.nest.map_structure(np.testing.assert_array_equal, next_batch(), sampler.batch(number))
+            tf.nest.map_structure(np.testing.assert_array_equal, next_batch().batch, sampler.batch(number))
 
 
 def test_recency_favours_recent_steps_by_a_power_law():

@@ -1,8 +1,11 @@
-"""Two logical CPUs stand in for two cards."""
+"""How the update is fed to devices. Two logical CPUs stand in for two cards."""
 
+import numpy as np
 import pytest
 from helpers import random_batch, tiny_config, tiny_model
 
+from pisac.core import variables
+from pisac.core.types import Delivery
 from pisac.errors import InputError
 from pisac.training import footprint
 
@@ -34,3 +37,13 @@ def test_the_replay_goes_on_a_card_that_has_room(choice, free, expected):
         assert footprint.replay_goes_on_device(config.settings, needs, free) == expected
         with pytest.raises(InputError, match="GB of GPU memory, and there are 0.5 GB"):
             footprint.replay_goes_on_device(config.settings, needs, 0.5e9)
+
+
+def test_updates_in_one_call_equal_single_ones_across_the_end_of_pretraining_and_a_skipped_objective():
+    single, joined = (tiny_model("initial_feature_step=2", "shared_encoder_pass=True") for _ in range(2))
+    batches = [random_batch(single, number, whole=[number != 4] * 8) for number in range(5)]
+    expected = [dict(single.learner.update(batch).metrics) for batch in batches]
+    results = joined.learner.updates([Delivery(batch) for batch in batches], done=0)
+    assert [dict(log.metrics) for _, log in results] == expected
+    assert [metrics["Objectives/skipped"] for metrics in expected] == [0, 0, 0, 0, 1]
+    np.testing.assert_equal(*(variables.read(variables.named(model.learner)) for model in (single, joined)))

@@ -6,8 +6,8 @@ from pisac.core.types import Position
 from pisac.training import loop
 
 
-def calls_of(plan, position=None, stop_at=None):
-    """c is a collected step, u an update, L a log row and E an evaluation."""
+def calls_of(plan, position=None, stop_at=None, per_call=1):
+    """c is a collected step, u an update, + another in its call, L a log row, E an evaluation and S a summary."""
     position, calls, pauses = position or Position(), [], []
 
     def pause():
@@ -18,11 +18,13 @@ def calls_of(plan, position=None, stop_at=None):
     triggers = [
         loop.Trigger("log", loop.Interval(8, 4), lambda: calls.append("L"), at_end=False),
         loop.Trigger("evaluate", loop.Interval(16, 4), lambda: (pause(), calls.append("E")), at_end=True),
+        loop.Trigger("summary", loop.Interval(3, 1), lambda: calls.append("S"), False, True, lambda step: step > 6),
     ]
     try:
-        loop.run(plan, position, lambda: calls.append("c"), lambda: calls.append("u"), triggers, pause)
+        collect, update = lambda: calls.append("c"), lambda count: calls.append("u" + "+" * (count - 1))
+        loop.run(plan, position, collect, update, triggers, pause, updates_per_call=per_call)
     except KeyboardInterrupt:
-        return "".join(calls) + calls_of(plan, position)
+        return "".join(calls) + calls_of(plan, position, per_call=per_call)
     return "".join(calls)
 
 
@@ -30,6 +32,7 @@ def test_the_order_of_calls():
     assert calls_of(loop.Plan(7, 3, 2)) == "ccL cuu cuLE cu cuL cuE".replace(" ", "")
     in_rounds = loop.Plan(5, 1, 0, steps_per_round=2, updates_per_round=3)
     assert calls_of(in_rounds) == "ccL cuuu cLE cuuuE".replace(" ", "")
+    assert calls_of(loop.Plan(2, 1, 13), per_call=4) == "c u+++ u+++ uS u++S u cuLE".replace(" ", "")
 
 
 PLANS = st.builds(
@@ -40,6 +43,11 @@ PLANS = st.builds(
 @given(PLANS, st.integers(1, 30))
 def test_stopping_at_any_pause_changes_no_call(plan, stop_at):
     assert calls_of(plan, stop_at=stop_at) == calls_of(plan)
+
+
+@given(PLANS, st.integers(2, 5), st.integers(1, 30))
+def test_several_updates_in_a_call_leave_the_order_alone(plan, per_call, stop_at):
+    assert calls_of(plan, stop_at=stop_at, per_call=per_call).replace("+", "u") == calls_of(plan)
 
 
 @given(PLANS)

@@ -49,10 +49,11 @@ def case(request, tmp_path_factory, reference):
         yield name, train_case(name, root / "whole", reference), root / "killed"
 
 
-def test_it_resumes_exactly_and_with_the_replay_on_the_device_too(case, reference):
+def test_it_resumes_exactly_and_with_the_replay_on_the_device_and_several_updates_per_call(case, reference):
     name, whole, killed = case
     assert 0 < record(killed)["gradient_steps"] < record(whole)["gradient_steps"]
-    assert outputs(train_case(name, killed, reference, "replay_device=device")) == outputs(whole)
+    resumed = train_case(name, killed, reference, "replay_device=device", "updates_per_call=4")
+    assert outputs(resumed) == outputs(whole)
     assert record(killed)["replay"] == ("host" if name == "ppo" else "device")
     assert "CEB/Iyz" in rows(whole / "train.csv")[-1]
     assert not [child for child in psutil.Process().children() if "pisac.training.workers" in child.cmdline()]
