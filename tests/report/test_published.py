@@ -61,6 +61,13 @@ def test_the_tuned_runs_are_the_first_of_their_sweep_and_the_table_holds_them():
     assert {curve.folder.name for curve in curves} == set(planned_names("tuned")[: len(curves)])
     assert f"**{len(curves)} of this sweep's 18 runs" in RESULTS_PAGE
     table = RESULTS_PAGE.partition("| Return at 100,000 frames |")[2]
-    for curve in curves:
-        assert curve.frames[-1] == 100_000
-        assert cells(table, curve.task)[1:3] == [f"{curve.returns[-1]:.0f}", f"{60 * curve.hours[-1]:.0f}"]
+    assert {(curve.method, curve.frames[-1]) for curve in curves} == {("pisac", 100_000)}
+    first_seed = []
+    for task in sorted({curve.task for curve in curves}):
+        seeds = sorted((curve for curve in curves if curve.task == task), key=lambda curve: curve.seed)
+        assert cells(table, task)[1] == ", ".join(f"{curve.returns[-1]:.0f}" for curve in seeds)
+        assert cells(table, task)[2] == ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds)
+        first_seed.append(seeds[0].returns[-1])
+    mean = f"{np.mean(first_seed):.0f}"
+    assert cells(README, "`tuned`")[1:8] == [*(f"{score:.0f}" for score in first_seed), f"**{mean}**"]
+    assert f"a mean return of {mean} over the six" in RESULTS_PAGE
