@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from pisac.config.values import Sizes
-from pisac.encoders.frn import normalize_and_rectify
-from pisac.encoders.precision import add_bias, conv2d, current_mode
+from pisac.encoders.frn import normalize_and_rectify, normalize_and_rectify_by_products
+from pisac.encoders.precision import add_bias, bfloat16_is_native, conv2d, current_mode
 from pisac.errors import InputError
 
 # One layer's float32 output for a chunk of images: small enough to stay in the cache from one op to the next.
@@ -80,13 +80,15 @@ class FRNConv(network.Network):
     def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
         dtype, chunked = current_mode()
         layers = self._folded_weights()
+        by_products = chunked and dtype == tf.bfloat16 and bfloat16_is_native()
+        normalize = normalize_and_rectify_by_products if by_products else normalize_and_rectify
 
         def convolve(chunk: tf.Tensor) -> tf.Tensor:
             x = tf.cast(chunk, dtype)
             for conv, (kernel, bias, gamma, shift, tau) in zip(self.convs, layers):
                 # Cast for each chunk, so that the chunks' gradients are summed in float32.
                 x = conv2d(x, tf.cast(kernel, dtype), tf.cast(bias, dtype), conv.stride, self._padding)
-                x = normalize_and_rectify(x, gamma, shift)
+                x = normalize(x, gamma, shift)
                 if self._padding == "SAME" and conv is not self.convs[-1]:
                     x = add_bias(x, tf.cast(tau, dtype))
             return tf.reshape(tf.cast(x, tf.float32), [-1, self.activation_sizes[-1]]) + last_tau

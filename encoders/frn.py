@@ -45,3 +45,42 @@ def normalize_and_rectify(inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor)
         return tf.cast(of_x, inputs.dtype), tf.reduce_sum(of_gamma, [0, 1, 2]), tf.reduce_sum(of_shift, [0, 1, 2])
 
     return outputs, gradient
+
+
+@tf.custom_gradient
+def normalize_and_rectify_by_products(
+    inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor
+) -> tuple[tf.Tensor, Callable]:
+    """The same for bfloat16 on a CPU with instructions for it, where casting x to float32 costs more than all else.
+
+    Sums over pixels, and scalings by channel, are matrix products. Those add in float32, and round their results.
+    """
+    images, height, width, channels = inputs.shape
+    x, pixels = tf.reshape(inputs, [images, height * width, channels]), height * width
+    inverse_norm = tf.math.rsqrt(_dot_by_channel(x, x) / pixels + EPSILON)
+    scale, ones = gamma * inverse_norm, tf.ones_like(shift)
+    scaled = tf.reshape(_scale_channels(x, scale), inputs.shape)
+    # A batch norm that does nothing but shift. oneDNN fuses it with the ReLU, and needs no cast.
+    shifted = tf.raw_ops.FusedBatchNormV3(
+        x=scaled, scale=ones, offset=shift, mean=tf.zeros_like(shift), variance=ones, epsilon=0.0, is_training=False
+    )
+    outputs = tf.nn.relu(shifted.y)
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        passed = tf.reshape(tf.raw_ops.ReluGrad(gradients=upstream, features=outputs), x.shape)
+        of_gamma = _dot_by_channel(passed, x) * inverse_norm
+        of_shift = tf.cast(tf.matmul(tf.ones([images, 1, pixels], x.dtype), passed), tf.float32)
+        of_x = _scale_channels(passed, scale) - _scale_channels(x, of_gamma * scale * inverse_norm / pixels)
+        return tf.reshape(of_x, inputs.shape), tf.reduce_sum(of_gamma, 0), tf.reduce_sum(of_shift, [0, 1])
+
+    return outputs, gradient
+
+
+def _dot_by_channel(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Two [N, pixels, C] -> the sum over pixels of their product, float32 [N, C]."""
+    return tf.cast(tf.linalg.diag_part(tf.matmul(a, b, transpose_a=True)), tf.float32)
+
+
+def _scale_channels(x: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    """x [N, pixels, C] times float32 [N, C]."""
+    return tf.matmul(x, tf.cast(tf.linalg.diag(scale), x.dtype))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from pisac.encoders import FRNConv, ReluConv, SimpleDeconv, conv, layers, precision
-from pisac.encoders.frn import normalize_and_rectify
+from pisac.encoders.frn import normalize_and_rectify, normalize_and_rectify_by_products
 
 
 def textbook_frn(x, gamma, beta, tau):
@@ -26,9 +26,10 @@ def value_and_gradients(function, inputs):
     return [value, *tape.gradient(loss, inputs)]
 
 
-def test_the_written_gradient_of_frn_is_autodiffs():
+@pytest.mark.parametrize("frn", [normalize_and_rectify, normalize_and_rectify_by_products])
+def test_the_written_gradient_of_frn_is_autodiffs(frn):
     inputs = [tf.random.stateless_normal(shape, [0, i]) for i, shape in enumerate([(3, 5, 4, 6), (6,), (6,)])]
-    ours = value_and_gradients(lambda: normalize_and_rectify(*inputs), inputs)
+    ours = value_and_gradients(lambda: frn(*inputs), inputs)
     for got, expected in zip(ours, value_and_gradients(lambda: textbook_frn(*inputs, 0.0), inputs)):
         np.testing.assert_allclose(got, expected, atol=1e-5)
 
