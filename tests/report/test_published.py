@@ -10,7 +10,7 @@ from pisac import cli
 from pisac.report import page, runs
 from pisac.sweep import points
 
-RESULTS = REPOSITORY / "results/cpu"
+RESULTS, ROBUSTNESS = REPOSITORY / "results/cpu", REPOSITORY / "results/robustness"
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README = (REPOSITORY / "README.md").read_text()
 
@@ -24,23 +24,35 @@ def cells(text, first):
     return [cell.strip() for cell in re.search(rf"^\| {re.escape(first)} \|.*", text, re.MULTILINE)[0].split("|")[1:]]
 
 
-def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit():
-    planned = planned_names("cpu")
-    assert sorted(folder.name for folder in RESULTS.iterdir()) == sorted(planned)
-    (commit,) = {record(folder)["git_commit"] for folder in RESULTS.iterdir()}
+@pytest.mark.parametrize(
+    ("results", "evaluations"), [(RESULTS, range(10_000, 100_001, 10_000)), (ROBUSTNESS, [20_000, 40_000])]
+)
+def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(results, evaluations):
+    planned = planned_names(results.name)
+    assert sorted(folder.name for folder in results.iterdir()) == sorted(planned)
+    (commit,) = {record(folder)["git_commit"] for folder in results.iterdir()}
     assert f"`{commit[:7]}`" in RESULTS_PAGE
-    curves, notes = runs.read_runs([RESULTS])
+    curves, notes = runs.read_runs([results])
     assert not notes and len(curves) == len(planned)
     for curve in curves:
-        np.testing.assert_array_equal(curve.frames, np.arange(1, 11) * 10_000)
+        np.testing.assert_array_equal(curve.frames, evaluations)
 
 
 def test_the_docs_quote_the_reports_estimates(tmp_path):
-    page.write([RESULTS], tmp_path)
-    reported = (tmp_path / "tables.md").read_text()
+    reported = ""
+    for folder in (RESULTS, ROBUSTNESS):
+        page.write([folder], tmp_path / folder.name)
+        reported += (tmp_path / folder.name / "tables.md").read_text()
     for text in (RESULTS_PAGE, README):
         quoted = re.findall(r"[\d.]+ \[[\d.]+, [\d.]+\]", text.replace("*", ""))
         assert quoted and [estimate for estimate in quoted if estimate not in reported] == []
+
+
+def test_the_robustness_table_holds_every_seeds_clean_return():
+    curves = sorted(runs.read_runs([ROBUSTNESS])[0], key=lambda curve: curve.seed)
+    for task, beta in {(curve.task, curve.grid["ceb_beta"]) for curve in curves}:
+        finals = [curve.returns[-1] for curve in curves if (curve.task, curve.grid["ceb_beta"]) == (task, beta)]
+        assert cells(RESULTS_PAGE, f"{task} | {float(beta):g}")[2] == ", ".join(f"{final:.0f}" for final in finals)
 
 
 @pytest.mark.parametrize("preset", ["dqn", "ppo", "offline"])
