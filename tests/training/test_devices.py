@@ -39,11 +39,16 @@ def test_the_replay_goes_on_a_card_that_has_room(choice, free, expected):
             footprint.replay_goes_on_device(config.settings, needs, 0.5e9)
 
 
-def test_updates_in_one_call_equal_single_ones_across_the_end_of_pretraining_and_a_skipped_objective():
-    single, joined = (tiny_model("initial_feature_step=2", "shared_encoder_pass=True") for _ in range(2))
-    batches = [random_batch(single, number, whole=[number != 4] * 8) for number in range(5)]
-    expected = [dict(single.learner.update(batch).metrics) for batch in batches]
-    results = joined.learner.updates([Delivery(batch) for batch in batches], done=0)
-    assert [dict(log.metrics) for _, log in results] == expected
+@pytest.mark.parametrize("setting", ["use_xla=False", "use_xla=True", "num_devices=2", "use_tf_functions=False"])
+def test_updates_in_one_call_equal_single_ones_across_pretraining_and_a_skipped_objective(setting):
+    model = tiny_model("initial_feature_step=2", "shared_encoder_pass=True", "CEB.smooth_mode=None", setting)
+    learner, state = model.learner, variables.named(model.learner)
+    start = variables.read(state)
+    batches = [random_batch(model, number, whole=[number != 4] * 8) for number in range(5)]
+    expected = [dict(learner.update(batch).metrics) for batch in batches]
     assert [metrics["Objectives/skipped"] for metrics in expected] == [0, 0, 0, 0, 1]
-    np.testing.assert_equal(*(variables.read(variables.named(model.learner)) for model in (single, joined)))
+    end = variables.read(state)
+    variables.assign(state, start)
+    results = learner.updates([Delivery(batch) for batch in batches], done=0)
+    assert [dict(log.metrics) for _, log in results] == expected
+    np.testing.assert_equal(variables.read(state), end)
