@@ -128,7 +128,7 @@ def test_bindings_without_effect_get_a_warning_each():
         (["e_head_ctor=None", "ceb_feature_dim=3"], "must equal"),
         (["b_ctor=@wide/FRNConv", "wide/FRNConv.filters=(9, 9)"], "enc_ema_tau=None"),
         (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
-        (["batch_size=1e7"], "GB for a batch"),
+        (["batch_size=1e7"], r"GB for the batches \(batch_size, updates_per_call\)"),
         (["dm_control_env.load.task_kwargs={'speed': 1}"], "unexpected keyword argument 'speed'"),
         (["SPR.weight=2"], "needs @SPR among"),
         (["distractor=colors+camra"], "Did you mean 'camera'"),
