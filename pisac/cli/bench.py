@@ -21,7 +21,6 @@ from pisac.core.types import Delivery
 from pisac.data import dataset
 from pisac.data.assembly import Assembly
 from pisac.data.resident import ResidentImages
-from pisac.data.rollouts import Rollouts
 from pisac.storage.run_dir import RunDir
 from pisac.training import runtime
 from pisac.training.experience import Simulation
@@ -122,8 +121,7 @@ def _step_seconds(source: Simulation) -> float:
 
 def _background_seconds(sampler: dataset.Sampler) -> float:
     """CPU time of the pipeline's threads for one batch, where a device stacks and shifts the images."""
-    assembly = (sampler.assembly or Assembly)(sampler.replay, sampler.row)
-    with sampler.batches(0) if isinstance(sampler, Rollouts) else dataset.prefetched(sampler, 0, assembly) as draw:
+    with dataclasses.replace(sampler, assembly=sampler.assembly or Assembly).batches(0) as draw:
         draw()
         start = time.process_time() - time.thread_time()
         for _ in range(_HOST_BATCHES):

@@ -64,16 +64,17 @@ class Sampler:
 
     def batches(self, first: int) -> contextlib.AbstractContextManager[Callable[[], Delivery]]:
         """Gives a function for batch `first`, `first + 1`, …, prepared in the background from its first call on."""
-        return prefetched(self, first, self.assembly(self.replay, self.row) if self.assembly else None)
+        return _prefetched(self, first)
 
 
 @contextlib.contextmanager
-def prefetched(sampler: Sampler, first: int, assembly: Assembly | None) -> Iterator[Callable[[], Delivery]]:
+def _prefetched(sampler: Sampler, first: int) -> Iterator[Callable[[], Delivery]]:
     """The tf.data pipeline. NumPy gathers, stacks and shifts images, and TensorFlow applies further augmentations.
 
     For an `assembly` it carries only its cargo, and what the augmentations drew.
     """
     replay, row = sampler.replay, sampler.row
+    assembly = sampler.assembly(replay, row) if sampler.assembly else None
     spec = row.spec(sampler.batch_size, replay.image_shape, replay.action_dim, replay.state_size)
     parameters = tf.nest.map_structure(lambda x: tf.TensorSpec.from_tensor(tf.constant(x)), sampler.parameters(0))
     view = assembly.cargo_spec(sampler.batch_size) if assembly else spec.views["x0"]
