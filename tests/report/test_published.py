@@ -10,7 +10,7 @@ from pisac import cli
 from pisac.report import page, runs
 from pisac.sweep import points
 
-RESULTS, ROBUSTNESS = REPOSITORY / "results/cpu", REPOSITORY / "results/robustness"
+RESULTS, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("cpu", "robustness", "tuned"))
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README = (REPOSITORY / "README.md").read_text()
 
@@ -40,7 +40,7 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
 
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
-    for folder in (RESULTS, ROBUSTNESS):
+    for folder in (RESULTS, ROBUSTNESS, TUNED):
         page.write([folder], tmp_path / folder.name)
         reported += (tmp_path / folder.name / "tables.md").read_text()
     for text in (RESULTS_PAGE, README):
@@ -68,18 +68,36 @@ def test_the_other_agents_tables_hold_every_seed(preset):
     assert cells(README, f"`{preset}`")[3:5] == expected[::2]
 
 
-def test_the_tuned_runs_are_the_first_of_their_sweep_and_the_table_holds_them():
-    curves, _ = runs.read_runs([REPOSITORY / "results/tuned"])
-    assert {curve.folder.name for curve in curves} == set(planned_names("tuned")[: len(curves)])
-    assert f"**{len(curves)} of this sweep's 18 runs" in RESULTS_PAGE
-    table = RESULTS_PAGE.partition("| Return at 100,000 frames |")[2]
-    assert {(curve.method, curve.frames[-1]) for curve in curves} == {("pisac", 100_000)}
-    first_seed = []
+def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():
+    curves, _ = runs.read_runs([TUNED])
+    assert sorted(curve.folder.name for curve in curves) == sorted(planned_names("tuned"))
+    for curve in curves:
+        assert (curve.method, list(curve.frames)) == ("pisac", list(range(20_000, 100_001, 20_000)))
+        assert f"`{record(curve.folder)['git_commit'][:7]}`" in RESULTS_PAGE
+
+
+def test_the_tuned_tables_hold_every_seed():
+    curves = sorted(runs.read_runs([TUNED])[0], key=lambda curve: curve.seed)
+    table, means = RESULTS_PAGE.partition("| Return at 100,000 frames |")[2], []
     for task in sorted({curve.task for curve in curves}):
-        seeds = sorted((curve for curve in curves if curve.task == task), key=lambda curve: curve.seed)
-        assert cells(table, task)[1] == ", ".join(f"{curve.returns[-1]:.0f}" for curve in seeds)
-        assert cells(table, task)[2] == ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds)
-        first_seed.append(seeds[0].returns[-1])
-    mean = f"{np.mean(first_seed):.0f}"
-    assert cells(README, "`tuned`")[1:8] == [*(f"{score:.0f}" for score in first_seed), f"**{mean}**"]
-    assert f"a mean return of {mean} over the six" in RESULTS_PAGE
+        seeds = [curve for curve in curves if curve.task == task]
+        means.append(np.mean([curve.returns[-1] for curve in seeds]))
+        assert cells(table, task)[1:4] == [
+            f"{means[-1]:.0f}",
+            ", ".join(f"{curve.returns[-1]:.0f}" for curve in seeds),
+            ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds),
+        ]
+    assert cells(README, "`tuned`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
+
+
+def test_the_table_without_ceb_holds_every_run_beside_its_twin():
+    twins = {(curve.task, curve.seed): curve for curve in runs.read_runs([TUNED])[0]}
+    curves, _ = runs.read_runs([REPOSITORY / "results/no_ceb"])
+    assert curves
+    for curve in curves:
+        twin = twins[curve.task, curve.seed]
+        differing = {key for key, value in curve.settings.items() if twin.settings.get(key) != value}
+        assert differing == {"train_pisac.train_eval.learn_ceb"}
+        assert cells(RESULTS_PAGE, f"{curve.task} | {curve.seed}")[2:4] == [
+            ", ".join(f"{score:.0f}" for score in each.returns) for each in (twin, curve)
+        ]
