@@ -7,6 +7,7 @@ import pytest
 from helpers import REPOSITORY, record
 
 from pisac import cli
+from pisac.config import sources
 from pisac.report import page, runs
 from pisac.sweep import points
 
@@ -96,7 +97,8 @@ def test_the_table_without_ceb_holds_every_run_beside_its_twin():
     assert curves
     for curve in curves:
         twin = twins[curve.task, curve.seed]
-        differing = {key for key, value in curve.settings.items() if twin.settings.get(key) != value}
+        ours, theirs = (sources.read_stored(each.folder / "config.gin") for each in (curve, twin))
+        differing = {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]}
         assert differing == {"train_pisac.train_eval.learn_ceb"}
         assert cells(RESULTS_PAGE, f"{curve.task} | {curve.seed}")[2:4] == [
             ", ".join(f"{score:.0f}" for score in each.returns) for each in (twin, curve)
