@@ -15,7 +15,7 @@ from pisac.report.statistics import Estimate
 
 _MOST_POINTS = 100
 _MOST_PAIRS = 24
-INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds). One seed has no interval."
+INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds)."
 
 # By (method, task).
 Groups = dict[tuple[str, str], list[Curve]]
@@ -98,6 +98,8 @@ def comparison_table(
         if min(rivals[key[side]]) < estimate.value == max(rivals[key[side]])
     }
     rows = [[name, *(text.get((name, column), "–") for column in columns)] for name in names]
+    if any(np.isnan(estimate.low) for estimate, _ in cells.values()):
+        note += " One seed has no interval."
     return TextTable(title, [corner, *columns], rows, note, frozenset(best))
 
 

@@ -5,13 +5,13 @@ import subprocess
 import sys
 
 import pytest
-from helpers import REPOSITORY, make_run, record
+from helpers import FIXTURES, make_run, record
 
 import pisac
 from pisac.errors import InputError
 from pisac.report import page, runs
 
-PUBLISHED = REPOSITORY / "results/cpu"
+LOGS = FIXTURES / "format_1_logs"  # Two runs of the `cpu` preset, as the first release wrote them.
 TASK = "cartpole-swingup"
 
 
@@ -38,6 +38,14 @@ def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
     assert "253.3" in text and "(3) at 50,000–150,000" in text and "500k" not in text
     points = {row[2]: row[3:] for row in read_csv(tmp_path / "out/curves.csv")}
     assert (points["50000"][0], points["50000"][3], points["150000"]) == ("30.0", "3", ["400.0", "", "", "1"])
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_table_explains_a_missing_interval_only_if_one_is_missing(seeds, tmp_path):
+    for seed in range(seeds):
+        make_run(tmp_path / f"runs/{seed}", seed, {1000: seed})
+    page.write([tmp_path / "runs"], tmp_path / "out")
+    assert ("One seed has no interval" in (tmp_path / "out/tables.md").read_text()) == (seeds == 1)
 
 
 @pytest.mark.parametrize(("other_end", "cautions"), [(2000, 0), (1000, 2)])
@@ -119,8 +127,8 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def published_copies(tmp_path):
-    return [shutil.copytree(PUBLISHED / f"{TASK}_pisac_seed{seed}", tmp_path / f"seed{seed}") for seed in (10, 11)]
+def stored_copies(tmp_path):
+    return [shutil.copytree(LOGS / f"{TASK}_pisac_seed{seed}", tmp_path / f"seed{seed}") for seed in (10, 11)]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +142,7 @@ def published_copies(tmp_path):
     ],
 )
 def test_a_run_that_lacks_a_newer_setting_has_its_default(line, count, tmp_path):
-    with (published_copies(tmp_path)[0] / "config.gin").open("a") as file:
+    with (stored_copies(tmp_path)[0] / "config.gin").open("a") as file:
         file.write(line)
     assert len(methods(tmp_path)) == count
 
@@ -153,7 +161,7 @@ def test_a_run_that_lacks_a_newer_setting_has_its_default(line, count, tmp_path)
     ],
 )
 def test_a_damaged_log_is_named_and_gives_no_score(change, tmp_path):
-    log = published_copies(tmp_path)[0] / "eval.csv"
+    log = stored_copies(tmp_path)[0] / "eval.csv"
     log.write_text("".join(change(log.read_text().splitlines(keepends=True))))
     curves, (note,) = runs.read_runs([tmp_path])
     assert [curve.seed for curve in curves] == [11]
@@ -163,14 +171,14 @@ def test_a_damaged_log_is_named_and_gives_no_score(change, tmp_path):
 
 
 def test_a_log_that_lacks_a_whole_evaluation_has_no_mean(tmp_path):
-    log = published_copies(tmp_path / "runs")[0] / "eval.csv"
+    log = stored_copies(tmp_path / "runs")[0] / "eval.csv"
     log.write_text("".join(line for line in log.read_text().splitlines(True) if not line.startswith("20000,")))
     page.write([tmp_path / "runs"], tmp_path / "out")
     assert f"| {TASK} | 389.5 (1) |" in (tmp_path / "out/tables.md").read_text()
 
 
 def test_runs_of_different_code_in_one_method_are_named(tmp_path):
-    for folder, digest in zip(published_copies(tmp_path), "ab"):
+    for folder, digest in zip(stored_copies(tmp_path), "ab"):
         (folder / "run.json").write_text(json.dumps(record(folder) | {"modules": {"pisac": "same", "my_loss": digest}}))
     assert runs.read_runs([tmp_path])[1] == [
         "The method pisac pools runs of different code of my_loss: seed10; against seed11."
@@ -186,7 +194,7 @@ def test_a_plain_run_of_another_agent_goes_by_that_agent(tmp_path):
 
 
 def test_methods_that_differ_in_much_get_numbers_and_a_table_and_all_names_stay_text(tmp_path):
-    published_copies(tmp_path / "runs")
+    stored_copies(tmp_path / "runs")
     make_run(tmp_path / "runs/other", 0, {100_000: 1})
     (tmp_path / "b.csv").write_text("method,task,seed,frames,return\n<img src=x>,walker-walk,0,100000,1\n")
     page.write([tmp_path / "runs"], tmp_path / "out", [tmp_path / "b.csv"])

@@ -4,12 +4,12 @@ import json
 import shutil
 
 import pytest
-from helpers import FIXTURES, REPOSITORY, contents, outputs, pisac_command, record, rows, train
+from helpers import FIXTURES, contents, outputs, pisac_command, record, rows, train
 
 from pisac.errors import InputError
 from pisac.storage import files, ledger
 
-PUBLISHED = REPOSITORY / "results/cpu/cartpole-swingup_pisac_seed10"
+LOGS = FIXTURES / "format_1_logs/cartpole-swingup_pisac_seed10"
 OUTPUT = ledger.Output("report", "index.html", b"<ours>")
 FOREIGN = (
     "notes/a.zip.partial",
@@ -71,9 +71,9 @@ def test_output_with_no_ledger_is_known_by_its_signature(tmp_path):
 
 
 def test_a_report_never_overwrites_its_input(tmp_path, capsys):
-    assert pisac_command("report", PUBLISHED, "--out", tmp_path) == 0
+    assert pisac_command("report", LOGS, "--out", tmp_path) == 0
     before = contents(tmp_path)
-    assert pisac_command("report", PUBLISHED, "--baselines", tmp_path / "scores.csv", "--out", tmp_path) == 2
+    assert pisac_command("report", LOGS, "--baselines", tmp_path / "scores.csv", "--out", tmp_path) == 2
     assert "scores.csv is an input" in capsys.readouterr().err and contents(tmp_path) == before
 
 
