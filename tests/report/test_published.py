@@ -11,13 +11,14 @@ from pisac.config import sources
 from pisac.report import page, runs
 from pisac.sweep import points
 
-RESULTS, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("cpu", "robustness", "tuned"))
+NO_CEB, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("no_ceb", "robustness", "tuned"))
+TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README = (REPOSITORY / "README.md").read_text()
 
 
-def planned_names(sweep):
-    return [point.name for point in points.from_arguments(cli.make_parser().parse_args(["sweep", sweep]))]
+def planned_names(*arguments):
+    return [point.name for point in points.from_arguments(cli.make_parser().parse_args(["sweep", *arguments]))]
 
 
 def cells(text, first):
@@ -26,24 +27,29 @@ def cells(text, first):
 
 
 @pytest.mark.parametrize(
-    ("results", "evaluations"), [(RESULTS, range(10_000, 100_001, 10_000)), (ROBUSTNESS, [20_000, 40_000])]
+    ("results", "arguments", "frames"),
+    [
+        (NO_CEB, ["tuned", "--variant=sac_aug", *(f"--task={task}" for task in TASKS_WITHOUT_CEB)], 100_000),
+        (ROBUSTNESS, ["robustness"], 40_000),
+    ],
 )
-def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(results, evaluations):
-    planned = planned_names(results.name)
+def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(results, arguments, frames):
+    planned = planned_names(*arguments)
     assert sorted(folder.name for folder in results.iterdir()) == sorted(planned)
     (commit,) = {record(folder)["git_commit"] for folder in results.iterdir()}
     assert f"`{commit[:7]}`" in RESULTS_PAGE
     curves, notes = runs.read_runs([results])
     assert not notes and len(curves) == len(planned)
     for curve in curves:
-        np.testing.assert_array_equal(curve.frames, evaluations)
+        np.testing.assert_array_equal(curve.frames, range(20_000, frames + 1, 20_000))
 
 
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
-    for folder in (RESULTS, ROBUSTNESS, TUNED):
-        page.write([folder], tmp_path / folder.name)
-        reported += (tmp_path / folder.name / "tables.md").read_text()
+    twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
+    for folders in ([NO_CEB, *twins], [ROBUSTNESS], [TUNED]):
+        page.write(folders, tmp_path / folders[0].name)
+        reported += (tmp_path / folders[0].name / "tables.md").read_text()
     for text in (RESULTS_PAGE, README):
         quoted = re.findall(r"[\d.]+ \[[\d.]+, [\d.]+\]", text.replace("*", ""))
         assert quoted and [estimate for estimate in quoted if estimate not in reported] == []
@@ -93,7 +99,7 @@ def test_the_tuned_tables_hold_every_seed():
 
 def test_the_table_without_ceb_holds_every_run_beside_its_twin():
     twins = {(curve.task, curve.seed): curve for curve in runs.read_runs([TUNED])[0]}
-    curves, _ = runs.read_runs([REPOSITORY / "results/no_ceb"])
+    curves, _ = runs.read_runs([NO_CEB])
     assert curves
     for curve in curves:
         twin = twins[curve.task, curve.seed]
