@@ -2,6 +2,7 @@
 
 import collections
 import gzip
+import itertools
 import json
 import math
 import re
@@ -9,7 +10,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from pisac.config import sources, tasks
 from pisac.config.settings import FIELDS, TARGET
 from pisac.config.syntax import format_value
 from pisac.errors import InputError, describe, suggest
+from pisac.report import scales
 from pisac.report.curve import SCORE_COLUMNS, Curve
 from pisac.storage.tables import MAX_TABLE_BYTES, MissingColumn, Table
 
@@ -28,13 +30,14 @@ _LAYOUTS = (
 )
 _WINDOW = 10_000  # Frames.
 _MOST_NOTES = 5
+_ATARI_PROTOCOL = {"frame_shape": (84, 84, 1), "frame_stack": 4, "action_repeat": 4, "distractor": None}
 
 
 class Point(NamedTuple):
     method: str
     task: str
     seed: str
-    window: float  # The points of one window are averaged.
+    window_end: float  # In frames. The points of one window are averaged.
     frames: float
     value: float
 
@@ -61,11 +64,11 @@ def _from_table(path: Path) -> Iterator[Point]:
                 columns == SCORE_COLUMNS
                 and seen.setdefault((method.lower(), task.lower(), seed, frames), value) != value
             )
-            if twice or frames < 0:
-                problem = f"has two returns at {frames:.0f} frames" if twice else "is below 0 frames"
-                raise InputError(
-                    f"{path}, line {line}: {method} on {task}, seed {seed}, {problem}. Give one row per evaluation."
-                )
+            where = f"{path}, line {line}: {method} on {task}, seed {seed},"
+            if frames < 0:
+                raise InputError(f"{where} is at {frames:.0f} frames. Count them from 0, action repeat included.")
+            if twice:
+                raise InputError(f"{where} has two returns at {frames:.0f} frames. Give one row per evaluation.")
             yield Point(method, task, seed, frames, frames, value)
         return
     raise InputError(f"{refusals[0]} The files of DrQ, DrQ-v2 and Dreamer are read too.")
@@ -80,8 +83,10 @@ def _from_json(path: Path) -> Iterator[Point]:
         for run in json.loads(data):
             method, task, seed = (_tidy(str(run[key])) for key in ("method", "task", "seed"))
             for frames, value in zip(run["xs"], run["ys"], strict=True):
+                if frames < 0:
+                    raise ValueError(f"xs holds {frames}. Count frames from 0, action repeat included.")
                 if value is not None and math.isfinite(value):
-                    yield Point(method, task, seed, math.ceil(frames / _WINDOW), float(frames), float(value))
+                    yield Point(method, task, seed, _WINDOW * math.ceil(frames / _WINDOW), float(frames), float(value))
     except (OSError, EOFError, ValueError, KeyError, TypeError, OverflowError, zlib.error) as error:
         raise InputError(f"Cannot read {path} as a list of {{task, method, seed, xs, ys}}: {describe(error)}") from None
 
@@ -95,52 +100,108 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def read(paths: Sequence[Path], ours: Sequence[Curve], notes: list[str]) -> list[Curve]:
-    our_tasks = {curve.task for curve in ours}
-    known_tasks = {task.lower(): task for task in (*tasks.SUITE_TASKS, *our_tasks)}
-    known_methods: dict[str, str] = {}
+def _matching(task: str, our_tasks: set[str]) -> list[str]:
+    """Our tasks that a baseline's spelling stands for. One Atari game has several IDs."""
+    game, spelled = scales.atari_game(task), tasks.respell(task).lower()
+    return [
+        ours
+        for ours in sorted(our_tasks)
+        if ours.lower() in (spelled, f"gym:{spelled}") or (game and game == scales.atari_game(ours))
+    ]
+
+
+def _curves_in(path: Path, our_tasks: set[str], spellings: dict[str, str], unmatched: set[str]) -> list[Curve]:
+    """A file's curves on our tasks. It adds to the methods' `spellings`, and to the `unmatched` tasks."""
+    points = list((_from_json if _is_json(path) else _from_table)(path))
+    if not points:
+        raise InputError(f"{path} has no rows.")
+    matches = {task: _matching(task, our_tasks) for task in {point.task for point in points}}
+    unmatched.update(task for task, found in matches.items() if not found)
     windows: dict[tuple[str, str, str], dict[float, list[Point]]] = collections.defaultdict(dict)
-    for path in files_in(paths):
-        points = list((_from_json if path.suffix.lower() in (".json", ".gz") else _from_table)(path))
-        if not points:
-            raise InputError(f"{path} has no rows.")
-        spelled = {task: tasks.respell(task) for task in {point.task for point in points}}
-        for point in points:
-            method = known_methods.setdefault(point.method.lower(), point.method)
-            task = known_tasks.setdefault(spelled[point.task].lower(), point.task)
-            windows[method, task, point.seed].setdefault(point.window, []).append(point)
-    own_names, curves = {curve.method for curve in ours}, []
-    for (method, task, seed), by_window in sorted(windows.items()):
+    for point in points:
+        method = spellings.setdefault(point.method.lower(), point.method)
+        for task in matches[point.task]:
+            windows[method, task, point.seed].setdefault(point.window_end, []).append(point)
+    curves = []
+    for (method, task, seed), by_window in windows.items():
         means = [(max(p.frames for p in each), np.mean([p.value for p in each])) for each in by_window.values()]
         frames, returns = np.array(sorted(means)).T
-        name = f"{method} (baseline)" if method in own_names else method
-        curves.append(Curve(task, seed, frames.astype(np.int64), returns, int(frames[-1]), method=name))
-    theirs, real = {curve.task for curve in curves}, [*tasks.SUITE_TASKS, *our_tasks]
-    unknown = sorted(theirs - set(real))
-    notes += [f"The baselines' task '{task}' matches no task. {suggest(task, real)}" for task in unknown[:_MOST_NOTES]]
-    if len(unknown) > _MOST_NOTES:
-        notes.append(f"Neither do {len(unknown) - _MOST_NOTES} more.")
-    if curves and (lacking := our_tasks - theirs):
-        notes.append(f"The baselines have no curve for {', '.join(sorted(lacking))}.")
+        reached = int(max(by_window))
+        curves.append(Curve(task, seed, frames.astype(np.int64), returns, reached, method=method, folder=path))
     return curves
 
 
-def protocol_notes(curves: Sequence[Curve]) -> list[str]:
-    """Where our runs' images or action repeat are not the paper's."""
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".gz")
+
+
+def _tell_experiments_apart(curves: list[Curve]) -> None:
+    """Adds its file's name to a method that two files give for one task, as from pixels and from states.
+
+    A JSON file holds a whole experiment. CSV files may hold a seed each, and clash only if they repeat one.
+    """
+    files = collections.defaultdict(set)
+    for curve in curves:
+        files[curve.method, curve.task, None if _is_json(curve.folder) else curve.seed].add(curve.folder)
+    labels = {}
+    for (method, *_), paths in files.items():
+        for path, other in itertools.permutations(sorted(paths), 2):
+            if path.name == other.name:
+                labels[method, path] = str(path)
+            labels.setdefault((method, path), re.sub(r"\.(json(\.gz)?|csv)$", "", path.name, flags=re.IGNORECASE))
+    for curve in curves:
+        if label := labels.get((curve.method, curve.folder)):
+            curve.method = f"{curve.method} ({label})"
+
+
+def read(paths: Sequence[Path], ours: Sequence[Curve], notes: list[str]) -> list[Curve]:
+    """The files' curves on the tasks that `ours` have."""
+    our_tasks, our_methods = {curve.task for curve in ours}, {curve.method for curve in ours}
+    spellings: dict[str, str] = {}
+    unmatched: set[str] = set()
+    curves = [curve for path in files_in(paths) for curve in _curves_in(path, our_tasks, spellings, unmatched)]
+    _tell_experiments_apart(curves)
+    for curve in curves:
+        if curve.method in our_methods:
+            curve.method += " (baseline)"
+    unknown = sorted(t for t in unmatched if tasks.respell(t) not in tasks.SUITE_TASKS and not scales.atari_game(t))
+    real = [*tasks.SUITE_TASKS, *our_tasks]
+    notes += [
+        f"The baselines' task '{task}' matches no task. {suggest(task, real)}".strip() for task in unknown[:_MOST_NOTES]
+    ]
+    if len(unknown) > _MOST_NOTES:
+        notes.append(f"Neither do {len(unknown) - _MOST_NOTES} more.")
+    if paths and (lacking := our_tasks - {curve.task for curve in curves}):
+        notes.append(f"The baselines have no curve for {', '.join(sorted(lacking))}.")
+    return sorted(curves, key=lambda curve: (curve.method, curve.task, curve.seed))
+
+
+def _usual_protocol(task: str) -> dict[str, Any]:
+    """The settings that published scores on this task have, where those are known."""
+    if scales.atari_game(task):
+        return _ATARI_PROTOCOL
+    if task not in tasks.SUITE_TASKS:
+        return {}
+    usual = {name: FIELDS[name].default for name in ("frame_shape", "frame_stack", "render_quality", "distractor")}
+    if task_file := sources.task_file(task):
+        usual["action_repeat"] = sources.read_file(task_file).get("action_repeat")
+    return usual
+
+
+def protocol_notes(ours: Sequence[Curve], others: Sequence[Curve]) -> list[str]:
+    """Where our runs' images or action repeat are not the usual ones, on the tasks that have baselines."""
+    compared = {curve.task for curve in others}
     affected: dict[str, list[Curve]] = collections.defaultdict(list)
-    for curve in {(curve.method, curve.task): curve for curve in curves}.values():
-        paper = {name: FIELDS[name].default for name in ("frame_shape", "frame_stack", "render_quality", "distractor")}
-        if (task_file := sources.task_file(curve.task)) is not None:
-            paper["action_repeat"] = sources.read_file(task_file).get("action_repeat")
+    for curve in {(curve.method, curve.task): curve for curve in ours if curve.task in compared}.values():
         differences = [
-            f"{name} is {ours}, not {format_value(value)}"
-            for name, value in paper.items()
-            if (ours := curve.settings[f"{TARGET}.{name}"]) != format_value(value)
+            f"{name} is {curve.settings[f'{TARGET}.{name}']}, not {format_value(value)}"
+            for name, value in _usual_protocol(curve.task).items()
+            if curve.settings[f"{TARGET}.{name}"] != format_value(value)
         ]
         if differences:
             affected["; ".join(differences)].append(curve)
     return [
-        f"Not the paper's protocol, so not directly comparable with the baselines: {text}. That is in "
+        f"Not the usual protocol, so not directly comparable with the baselines: {text}. That is in "
         f"{', '.join(sorted({c.method for c in found}))}, on {', '.join(sorted({c.task for c in found}))}."
         for text, found in affected.items()
     ]

@@ -19,10 +19,11 @@ class Curve:
     reached: int  # The frames that the run got to, which may lie past its last evaluation.
     hours: np.ndarray | None = None
     settings: dict[str, str] = dataclasses.field(default_factory=dict)  # Those that set methods apart.
+    left_to_hardware: set[str] = dataclasses.field(default_factory=set)  # Those of them that the run did not fix.
     variant: str | None = None
     grid: dict[str, str] = dataclasses.field(default_factory=dict)
     method: str = ""
-    folder: Path = Path()
+    folder: Path = Path()  # The run's, or a baseline's file.
     modules: dict[str, str] = dataclasses.field(default_factory=dict)  # Hashes of the code that ran.
     axis: str = "frames"  # The logs' column that `frames` comes from: gradient_steps for an offline run.
     trained_clean: bool = False  # With no distractor.

@@ -15,6 +15,7 @@ from pisac.report.scores import Aggregate, Band
 from pisac.report.statistics import Estimate
 
 Styles = dict[str, dict[str, Any]]
+_FEW_SEEDS = 10  # Up to this many, each is drawn, since one failed seed defeats any interval.
 
 
 def _short(name: str) -> str:
@@ -37,8 +38,16 @@ def _panels(tasks: Sequence[str], legend: dict[str, dict[str, Any]]) -> tuple[Fi
 
 
 def _draw(axes: Any, x: np.ndarray, estimate: Estimate, line: dict[str, Any]) -> None:
+    """A mean and its band. The band leaves the axis's range alone, since that of two seeds can be vast."""
     axes.plot(x, estimate.value, markevery=max(1, len(x) // 10), **line)
-    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.11 * line["linewidth"], linewidth=0)
+    limits = axes.dataLim.frozen()
+    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.07 * line["linewidth"], linewidth=0)
+    axes.dataLim.set(limits)
+
+
+def _draw_seeds(axes: Any, x: float, seeds: np.ndarray, colour: str) -> None:
+    if 1 < len(seeds) <= _FEW_SEEDS:
+        axes.plot(np.full(len(seeds), x), seeds, "_", color=colour, markersize=6, markeredgewidth=0.8)
 
 
 def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measure: str = "return") -> Figure:
@@ -51,6 +60,10 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measur
     figure, panels = _panels(sorted({task for _, task in bands}), legend)
     for (method, task), band in bands.items():
         _draw(panels[task], band.x, band.estimate, styles[method])
+        if 1 < len(band.values) <= _FEW_SEEDS:
+            marker = "_" if len(band.x) == 1 else ""
+            width = styles[method]["linewidth"] / 3
+            panels[task].plot(band.x, band.values.T, marker=marker, color=styles[method]["color"], linewidth=width)
         for index in np.flatnonzero(np.diff(band.seeds) < 0)[:3] + 1:
             point = (band.x[index], band.estimate.value[index])
             panels[task].annotate(
@@ -68,17 +81,19 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measur
     return figure
 
 
-def by_category(estimates: dict[str, dict[tuple[str, str], Estimate]], styles: Styles, measure: str) -> Figure:
-    """For each task, the methods' means and intervals side by side, by (method, category)."""
-    methods = [method for method in styles if any(key[0] == method for found in estimates.values() for key in found)]
+def by_category(cells: dict[str, dict[tuple[str, str], np.ndarray]], styles: Styles, measure: str) -> Figure:
+    """For each task, the methods' means, intervals and seeds side by side. A cell's first column is its scores."""
+    methods = [method for method in styles if any(key[0] == method for found in cells.values() for key in found)]
     marks = {method: styles[method] | {"linestyle": "", "markersize": 5} for method in methods}
-    figure, panels = _panels(list(estimates), marks)
-    for task, found in estimates.items():
+    figure, panels = _panels(list(cells), marks)
+    for task, found in cells.items():
         categories, axes = list(dict.fromkeys(category for _, category in found)), panels[task]
-        for (method, category), estimate in found.items():
+        for (method, category), rows in found.items():
             x = categories.index(category) + 0.6 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
-            axes.plot([x, x], [estimate.low, estimate.high], color=marks[method]["color"], alpha=0.5, linewidth=2)
+            estimate, colour = statistics.mean([rows[:, 0]]), marks[method]["color"]
+            axes.add_artist(Line2D([x, x], [estimate.low, estimate.high], color=colour, alpha=0.25, linewidth=4))
             axes.plot(x, estimate.value, **marks[method])
+            _draw_seeds(axes, x, rows[:, 0], colour)
         axes.set_xticks(
             range(len(categories)), map(_short, categories), rotation=25, ha="right", rotation_mode="anchor"
         )
@@ -86,39 +101,38 @@ def by_category(estimates: dict[str, dict[tuple[str, str], Estimate]], styles: S
     return figure
 
 
-def _intervals(axes: Any, estimates: dict[str, Estimate], colours: Sequence[str]) -> None:
-    for row, (estimate, colour) in enumerate(zip(estimates.values(), colours)):
-        axes.plot(
-            [estimate.low, estimate.high], [row, row], color=colour, linewidth=6, alpha=0.45, solid_capstyle="butt"
-        )
-        axes.plot(estimate.value, row, "|", color=colour, markersize=11, markeredgewidth=2)
-    axes.set_yticks(range(len(estimates)), [_short(name) for name in estimates])
-    axes.set_ylim(len(estimates) - 0.5, -0.5)
+def _label_rows(axes: Any, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), [_short(label) for label in labels])
+    axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def across_tasks(aggregate: Aggregate, styles: Styles) -> Figure:
-    """The interquartile mean, the performance profiles, and the probabilities of improvement."""
+    """The means with every run's score, the performance profiles, and the probabilities of improvement."""
     rows = max(len(aggregate.scores), len(aggregate.pairs))
-    figure = Figure(
-        figsize=(11 if aggregate.pairs else 7.5, max(2.7, 1 + 0.3 * rows) + 0.2 * math.ceil(len(aggregate.scores) / 4))
-    )
+    height = max(2.7, 1 + 0.3 * rows) + 0.2 * math.ceil(len(aggregate.scores) / 4)
+    figure = Figure(figsize=(11 if aggregate.pairs else 7.5, height))
     figure.suptitle(aggregate.measure.title)
     left, middle, *right = figure.subplots(1, 3 if aggregate.pairs else 2)
-    means = {method: statistics.interquartile_mean(scores) for method, scores in aggregate.scores.items()}
-    _intervals(left, means, [styles[method]["color"] for method in means])
-    left.set_xlabel("interquartile mean of the return")
+    unit = "normalised return" if aggregate.normalization else "return"
     everything = np.concatenate([seeds for scores in aggregate.scores.values() for seeds in scores])
     thresholds = np.linspace(min(0, everything.min()), everything.max(), 101)
-    for method, scores in aggregate.scores.items():
-        _draw(middle, thresholds, statistics.profile(scores, thresholds), styles[method])
-    middle.set(xlabel="return τ", ylabel="share of runs above τ")
-    handles = [Line2D([], [], **styles[method]) for method in means]
-    figure.legend(handles, list(map(_short, means)), loc="outside lower center", ncols=4, handlelength=3)
+    for row, (method, scores) in enumerate(aggregate.scores.items()):
+        mean, runs, colour = statistics.mean(scores), np.concatenate(scores), styles[method]["color"]
+        left.plot([mean.low, mean.high], [row, row], color=colour, linewidth=8, alpha=0.3, solid_capstyle="butt")
+        left.plot(mean.value, row, "|", color=colour, markersize=14, markeredgewidth=2)
+        left.plot(runs, np.full(len(runs), row), ".", color=colour, markersize=3)
+        middle.plot(thresholds, statistics.profile(scores, thresholds), markevery=10, **styles[method])
+    _label_rows(left, list(aggregate.scores))
+    left.set_xlabel(f"mean {unit}, and each run's")
+    middle.set(xlabel=f"{unit} τ", ylabel="share of runs above τ")
+    handles = [Line2D([], [], **styles[method]) for method in aggregate.scores]
+    figure.legend(handles, list(map(_short, aggregate.scores)), loc="outside lower center", ncols=4, handlelength=3)
     for axes in right:
-        chances = {f"{x} > {y}": estimate for (x, y), estimate in aggregate.pairs.items()}
-        _intervals(axes, chances, [styles[x]["color"] for x, _ in aggregate.pairs])
+        for row, ((method, _), chance) in enumerate(aggregate.pairs.items()):
+            axes.plot(chance, row, "o", color=styles[method]["color"])
+        _label_rows(axes, [f"{x} > {y}" for x, y in aggregate.pairs])
         axes.axvline(0.5, color="grey", linewidth=0.8)
-        axes.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
+        axes.set(xlabel="probability of improvement", xlim=(-0.04, 1.04))
     return figure
 
 
@@ -128,6 +142,8 @@ def sensitivity(setting: str, lines: dict[tuple[str, str], dict[float, np.ndarra
     for (name, task), scores in lines.items():
         estimates = np.array([statistics.mean([scores[value]]) for value in sorted(scores)])
         _draw(panels[task], np.array(sorted(scores)), Estimate(*estimates.T), styles[name])
+        for value, seeds in scores.items():
+            _draw_seeds(panels[task], value, seeds, styles[name]["color"])
     values = sorted({value for scores in lines.values() for value in scores})
     sizes = [abs(value) for value in values if value]
     for axes in panels.values():

@@ -17,7 +17,7 @@ _OUTPUT = ledger.Output("report", "index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
 _BAND_COLUMNS = ("low", "high", "seeds")
 _CURVES = (
-    "Lines are means over seeds, and bands 95% bootstrap intervals that resample seeds; one seed has no band. "
+    "Thick lines are means over seeds, and bands their 95% t intervals. Up to ten seeds are drawn as thin lines. "
     "A seed drops out where it ends, marked n=…, and curves.csv has the count behind every point."
 )
 _HOURS = (
@@ -25,8 +25,8 @@ _HOURS = (
     "A curve ends with its quickest seed."
 )
 _ACROSS = (
-    "Left: the mean of the middle half of all runs. Middle: the share of runs above each return; a curve that lies "
-    "higher is better. Right: the chance that one method's run beats the other's. Returns are not normalised."
+    "Left: the mean and its 95% interval, with a dot for each run. Middle: the share of runs above each return; a "
+    "curve that lies higher is better. Right: the chance that one method's run beats the other's."
 )
 
 
@@ -71,8 +71,7 @@ def _band_rows(bands: dict[tuple[str, str], scores.Band]) -> list[tuple]:
 def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least_frames: int) -> None:
     # Baselines often go on much longer, and would squeeze our curves into a corner.
     limit = max(least_frames, 1.1 * max(curve.frames[-1] for curves in ours.values() for curve in curves))
-    our_tasks = {task for _, task in ours}
-    by_frames = {key: scores.band(curves, limit=limit) for key, curves in everyone.items() if key[1] in our_tasks}
+    by_frames = {key: scores.band(curves, limit=limit) for key, curves in everyone.items()}
     page.section(f"Return against {page.unit}", _CURVES)
     page.figure("curves_frames", figures.curves(by_frames, page.styles, page.unit))
     page.csv("curves.csv", ("method", "task", "frames", "return", *_BAND_COLUMNS), _band_rows(by_frames))
@@ -81,18 +80,19 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
     page.figure("curves_hours", figures.curves(by_hours, page.styles, "hours"))
 
 
-def _add_scores(page: _Page, ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int]) -> None:
+def _add_scores(page: _Page, curves: list[Curve], others: list[Curve], budgets: Sequence[int]) -> None:
+    ours, everyone = scores.group(curves), scores.group([*curves, *others])
     measures = [
         *(scores.at_frames(everyone, n, page.unit) for n in budgets),
         scores.mean_up_to(ours, budgets[0], page.unit),
         scores.at_end(ours),
     ]
-    page.section("Scores by task", "The best of each row is bold.")
+    page.section("Scores by task", "The highest mean of each row is bold, however slight its lead.")
     page.add_tables([measure.table() for measure in measures if measure.scores])
     page.parts += [markup.element("p", f"{m.title}: no run has got this far.") for m in measures if not m.scores]
     page.section("Across tasks", _ACROSS)
     for measure in measures:
-        if aggregate := scores.aggregate(measure, list(dict.fromkeys(method for method, _ in ours))):
+        if aggregate := scores.aggregate(measure, curves, others):
             page.figure(f"across_tasks_{measure.name}", figures.across_tasks(aggregate, page.styles))
             page.add_tables(aggregate.tables())
 
@@ -103,16 +103,16 @@ def _add_study(
     measured = study.read_measurements(folders, curves, notes)
     if cells := study.robustness(curves, measured):
         page.section(
-            "Robustness", "What `pisac eval` measured under each condition: means and 95% intervals over seeds."
+            "Robustness", "What `pisac eval` measured under each condition: means, 95% intervals, and each seed."
         )
-        page.figure("robustness", figures.by_category(study.estimates(cells), page.styles, "return"))
+        page.figure("robustness", figures.by_category(cells, page.styles, "return"))
         page.add_tables(study.robustness_tables(cells))
     of_probes = [tag for tag in asked if tag.partition("/")[0].lower() == study.PROBES.lower()]
     if cells := study.probes(curves, measured, of_probes):
         page.section(
             "Linear probes", "How much of the task's state a linear map reads from the feature. 1 is all of it."
         )
-        page.figure("probes", figures.by_category(study.estimates(cells), page.styles, "R² on held-out episodes"))
+        page.figure("probes", figures.by_category(cells, page.styles, "R² on held-out episodes"))
         page.add_tables(study.tables(cells, "R² of the linear probes", 2))
     rows = []
     for tag, found in study.metric_curves(curves, [tag for tag in asked if tag not in of_probes], notes).items():
@@ -141,7 +141,7 @@ def write(
     end = scores.at_end(scores.group(curves))
     sensitivities, differences = scores.sensitivities(scores.group(curves), end), methods.differences(curves)
     methods.rename([*curves, *others], renames)
-    notes += baselines.protocol_notes(curves) if others else []
+    notes += baselines.protocol_notes(curves, others)
     offline = [curve for curve in curves if curve.axis != "frames"]
     notes += ["Offline runs collect no frames. Their updates stand wherever frames would."] if offline else []
     unit = "updates" if len(offline) == len(curves) else "frames"
@@ -157,7 +157,7 @@ def write(
     with style.applied():
         _add_curves(page, ours, everyone, budgets[0])
         _add_study(page, folders, curves, metrics, notes)
-        _add_scores(page, ours, everyone, budgets)
+        _add_scores(page, curves, others, budgets)
         for setting, lines in sensitivities.items():
             page.section(f"Return against {setting}", "Each run's last evaluation: mean and 95% interval.")
             page.figure(naming.folder_name(["grid", setting]), figures.sensitivity(setting, lines, end.title))

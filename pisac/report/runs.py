@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pisac.config import sources, tasks
+from pisac.config import schedules, sources, tasks
 from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.config.syntax import format_value
 from pisac.errors import InputError, warn
@@ -20,6 +20,23 @@ from pisac.storage.run_dir import RunDir, find_runs
 
 _NOT_OF_A_METHOD = {f"{TARGET}.{name}" for name in ("random_seed", "domain_name", "task_name")}
 _MOST_NAMES = 10
+_LEFT_TO_HARDWARE = {f"{TARGET}.precision": "auto", f"{TARGET}.use_xla": None}
+
+
+def _what_ran(stored: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what was learned, with the hardware's choices and the contents behind paths."""
+    # Sampled and greedy returns measure different things, although the policy is the same.
+    keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}
+    settings = {key: stored[key] for key in keys}
+    settings[f"{TARGET}.precision"] = record.get("precision", stored[f"{TARGET}.precision"])
+    settings[f"{TARGET}.use_xla"] = record.get("compiler") == "XLA" or bool(stored[f"{TARGET}.use_xla"])
+    hashes = dict(record.get("contents", {}))
+    if "episodes_hash" in record:
+        hashes[f"{TARGET}.episodes"] = record["episodes_hash"]
+    settings |= {key: f"#{digest[:8]}" for key, digest in hashes.items()}
+    if schedules.follow_the_budget(settings):
+        settings["budget"] = record.get("budget_frames", record.get("budget_updates"))
+    return settings
 
 
 def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
@@ -30,8 +47,6 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
     stored = sources.part_defaults() | sources.without_hooks(
         sources.read_stored(folder.config), record.get("observers", [])
     )
-    # Sampled and greedy returns measure different things, although the policy is the same.
-    keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}
     repeat, steps, count = (
         stored[f"{TARGET}.{name}"] for name in ("action_repeat", "eval_env_interval", "num_eval_episodes")
     )
@@ -44,7 +59,8 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
         returns=returns,
         reached=max(int(frames[-1]), record.get(results.axis(record), 0)),
         hours=seconds / 3600,
-        settings={key: format_value(stored[key]) for key in sorted(keys)},
+        settings={key: format_value(value) for key, value in sorted(_what_ran(stored, record).items())},
+        left_to_hardware={key for key, value in _LEFT_TO_HARDWARE.items() if stored[key] == value},
         variant=record.get("variant"),
         grid={name: str(value) for name, value in (record.get("grid") or {}).items()},
         folder=folder.root,
@@ -81,7 +97,7 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Curve], list[str]]:
             + " ".join(problems[:3] or ["A run is a folder with run.json."])
         )
     notes = [*problems, *(f"{_listed(names)}: {remark}" for remark, names in remarks.items())]
-    notes += _drop_newer_settings(found)
+    notes += _drop_newer_settings(found) + _pool_across_hardware(found)
     groups = _group(found)
     methods.name(groups)
     curves = sorted((curve for group in groups for curve in group), key=lambda c: (c.method, c.task, c.seed))
@@ -105,6 +121,25 @@ def _drop_newer_settings(curves: list[Curve]) -> list[str]:
         curve.settings = {key: value for key, value in curve.settings.items() if key not in dropped}
     note = f"This pisac does not know {_listed(uneven)}, and takes the value in some runs as the default."
     return [note] if uneven else []
+
+
+def _pool_across_hardware(curves: list[Curve]) -> list[str]:
+    """Makes one method of runs that differ only in what the hardware chose for them, and says so."""
+    notes = []
+    for key, automatic in _LEFT_TO_HARDWARE.items():
+        alike = collections.defaultdict(list)
+        for curve in curves:
+            alike[curve.task, tuple(item for item in curve.settings.items() if item[0] != key)].append(curve)
+        names = collections.defaultdict(list)
+        for group in alike.values():
+            if len({curve.settings[key] for curve in group if key in curve.left_to_hardware}) > 1:
+                for curve in group:
+                    names[curve.settings[key]].append(curve.folder.name)
+                    curve.settings[key] = format_value(automatic)
+        if names:
+            sides = "; ".join(f"{value} in {_listed(runs)}" for value, runs in sorted(names.items()))
+            notes.append(f"Runs are pooled whose hardware chose another {sources.short_key(key)}: {sides}.")
+    return notes
 
 
 def _group(curves: list[Curve]) -> list[list[Curve]]:

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pisac.report import statistics
+from pisac.report import scales, statistics
 from pisac.report.curve import Curve
 from pisac.report.markup import TextTable
 from pisac.report.statistics import Estimate
 
 _MOST_POINTS = 100
 _MOST_PAIRS = 24
-INTERVALS = "Mean over seeds [95% bootstrap interval] (seeds)."
+INTERVALS = "Mean over seeds [95% t interval] (seeds)."
 
 # By (method, task).
 Groups = dict[tuple[str, str], list[Curve]]
@@ -34,6 +34,7 @@ class Band(NamedTuple):
     x: np.ndarray
     estimate: Estimate
     seeds: np.ndarray
+    values: np.ndarray  # [seeds, points], with NaN where a seed did not get there.
 
 
 def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf) -> Band:
@@ -44,8 +45,9 @@ def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf)
         # Seeds run at their own speeds. Outside this span one of them is missing, and the mean would jump.
         start, end = max(xs[0] for xs in own), min(xs[-1] for xs in own)
         if start > end:  # They share no span, so each counts with its last evaluation.
-            last = statistics.mean([np.array([curve.returns[-1:] for curve in curves])])
-            return Band(np.array([np.mean([xs[-1] for xs in own])]), last, np.array([len(curves)]))
+            last = np.array([curve.returns[-1:] for curve in curves])
+            hours = np.array([np.mean([xs[-1] for xs in own])])
+            return Band(hours, statistics.mean([last]), np.array([len(curves)]), last)
         x = x[(start <= x) & (x <= end)]
     x = x[x <= limit]
     x = x[np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))]
@@ -54,7 +56,7 @@ def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf)
     for present in np.unique(np.isfinite(values), axis=1).T if len(x) else ():
         columns = (np.isfinite(values) == present[:, None]).all(axis=0)
         result[:, columns] = statistics.mean([values[present][:, columns]])
-    return Band(x, Estimate(*result), np.isfinite(values).sum(axis=0))
+    return Band(x, Estimate(*result), np.isfinite(values).sum(axis=0), values)
 
 
 @dataclasses.dataclass
@@ -99,7 +101,7 @@ def comparison_table(
     }
     rows = [[name, *(text.get((name, column), "–") for column in columns)] for name in names]
     if any(np.isnan(estimate.low) for estimate, _ in cells.values()):
-        note += " One seed has no interval."
+        note += " One seed has no interval, and nor have seeds that all score the same."
     return TextTable(title, [corner, *columns], rows, note, frozenset(best))
 
 
@@ -110,6 +112,10 @@ def frames_label(frames: int) -> str:
 def format_estimate(estimate: Estimate, digits: int = 1) -> str:
     value, low, high = (f"{float(number):.{digits}f}" for number in estimate)
     return value if np.isnan(estimate.low) else f"{value} [{low}, {high}]"
+
+
+def format_ratio(estimate: Estimate | None) -> str:
+    return "–" if estimate is None else format_estimate(estimate, 2)
 
 
 def _scores(groups: Groups, score: Callable[[Curve], float | None]) -> dict[tuple[str, str], np.ndarray]:
@@ -163,52 +169,67 @@ class Aggregate:
     tasks: list[str]
     scores: dict[str, statistics.Scores]
     left_out: list[str]
-    pairs: dict[tuple[str, str], Estimate]
+    pairs: dict[tuple[str, str], float]  # The chance that a run of the first method beats one of the second.
+    normalization: str  # Says how the scores were normalised. Empty if they are plain returns.
 
     def tables(self) -> list[TextTable]:
-        measures = {"interquartile mean": statistics.interquartile_mean, "mean": statistics.mean}
-        cells = {(m, name): (f(scores), "") for m, scores in self.scores.items() for name, f in measures.items()}
-        note = f"Over {', '.join(self.tasks)}, with 95% intervals that resample the seeds of each task."
-        note += self.measure.caution
+        cells = {}
+        for method, scores in self.scores.items():
+            middle = np.array([statistics.interquartile_mean(scores), np.nan, np.nan])
+            cells[method, "mean"] = statistics.mean(scores), ""
+            cells[method, "interquartile mean"] = Estimate(*middle), ""
+        note = f"Over {', '.join(self.tasks)}. The mean has a 95% t interval if every task has several seeds."
+        note += self._cautions
         if self.left_out:
             note += f" Left out for lack of a task: {', '.join(self.left_out)}."
-        table = comparison_table(f"{self.measure.title}, across tasks", "method", cells, 1, note, "column")
+        digits = 2 if self.normalization else 1
+        table = comparison_table(f"{self.measure.title}, across tasks", "method", cells, digits, note, "column")
         rows = [[*row, str(sum(map(len, scores)))] for row, scores in zip(table.rows, self.scores.values())]
-        tables = [table._replace(header=[*table.header, "runs"], rows=rows)]
+        tables = [table._replace(header=[*table.header, "runs"], rows=rows, note=note)]
         if self.pairs:
             tables.append(self._pairs_table())
         return tables
 
+    @property
+    def _cautions(self) -> str:
+        return f" {self.normalization}".rstrip() + self.measure.caution
+
     def _pairs_table(self) -> TextTable:
-        rows = []
-        for (x, y), chance in self.pairs.items():
-            ratio = statistics.ratio_of_means(self.scores[x], self.scores[y])
-            rows.append([x, y, format_estimate(chance, 2), "–" if ratio is None else format_estimate(ratio, 2)])
+        rows = [
+            [x, y, f"{chance:.2f}", format_ratio(statistics.ratio_of_means(self.scores[x], self.scores[y]))]
+            for (x, y), chance in self.pairs.items()
+        ]
         note = (
             "P is the chance that a run of X beats a run of Y on a random task, and 0.5 is no difference. "
-            "There is no ratio where a score is negative or Y's mean may be 0."
+            "A ratio whose 95% interval includes 1 shows no difference. There is none where a score is negative."
         )
         header = ["X", "Y", "P(X > Y)", "mean of X / mean of Y"]
-        return TextTable(f"{self.measure.title}, probability of improvement", header, rows, note + self.measure.caution)
+        return TextTable(f"{self.measure.title}, probability of improvement", header, rows, note + self._cautions)
 
 
-def aggregate(measure: Measure, our_methods: Sequence[str]) -> Aggregate | None:
-    methods = list(dict.fromkeys(method for method, _ in measure.scores))
+def aggregate(measure: Measure, ours: Sequence[Curve], others: Sequence[Curve]) -> Aggregate | None:
+    """Over the tasks of our method that has the most."""
+    our_methods = list(dict.fromkeys(curve.method for curve in ours))
     covered = [{task for other, task in measure.scores if other == method} for method in our_methods]
     widest = max(covered, key=len)
     tasks = sorted(widest)
     if not tasks:
         return None
-    scores = {
-        m: [measure.scores[m, task] for task in tasks]
-        for m in methods
-        if all((m, task) in measure.scores for task in tasks)
-    }
+    scale = scales.for_tasks(tasks, [*ours, *others])
+    scores: dict[str, statistics.Scores] = {}
+    left_out = []
+    for method in dict.fromkeys(method for method, _ in measure.scores):
+        if not all((method, task) in measure.scores for task in tasks):
+            left_out.append(method)
+        elif scale:
+            scores[method] = [scale.normalize(task, measure.scores[method, task]) for task in tasks]
+        else:
+            scores[method] = [measure.scores[method, task] for task in tasks]
     pairs = [pair for pair in itertools.combinations(scores, 2) if pair[0] in our_methods]
     if len(pairs) > _MOST_PAIRS:
         pairs = [pair for pair in pairs if pair[0] == pairs[0][0]]
     chances = {(x, y): statistics.probability_of_improvement(scores[x], scores[y]) for x, y in pairs}
-    return Aggregate(measure, tasks, dict(scores), [method for method in methods if method not in scores], chances)
+    return Aggregate(measure, tasks, scores, left_out, chances, scale.description if scale else "")
 
 
 def sensitivities(groups: Groups, measure: Measure) -> dict[str, dict[tuple[str, str], dict[float, np.ndarray]]]:

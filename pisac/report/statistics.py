@@ -1,87 +1,88 @@
-"""Statistics over seeds, after Agarwal et al. (2021). Intervals are 95% percentile bootstraps that resample seeds.
+"""Statistics over seeds.
 
-rliable computes the same, but needs equally many seeds on every task, which an unfinished sweep does not have. The
-tests hold these functions to it.
+Intervals are 95% t intervals with Welch and Satterthwaite's degrees of freedom. A bootstrap of a few seeds never leaves
+their range, and misses the truth far more often than it claims. The measures for which only a bootstrap is known, such
+as the interquartile mean, therefore have no interval.
 """
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
-RESAMPLES = 2000
-# One array of seeds' scores per task.
+# For each task, an array whose first axis is its seeds.
 Scores = Sequence[np.ndarray]
 
 
 class Estimate(NamedTuple):
-    """Numbers, or arrays of one shape. The bounds are NaN where a task has a single seed."""
+    """Numbers, or arrays of one shape. The bounds are NaN where there is no interval."""
 
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
 
-@functools.cache
-def _picks(seeds: int, stream: int) -> np.ndarray:
-    """[1 + RESAMPLES, seeds] indices. The first row is the sample itself."""
-    return np.vstack([np.arange(seeds), np.random.default_rng([seeds, stream]).integers(0, seeds, (RESAMPLES, seeds))])
+def _half_width(samples: Scores) -> np.ndarray:
+    """Half the interval of the sum of independent samples' means. NaN if one has a single seed, or none varies."""
+    if min(map(len, samples)) < 2:
+        return np.full(samples[0].shape[1:], np.nan)
+    variances = [stats.sem(sample) ** 2 for sample in samples]
+    total = np.where(sum(variances) > 0, sum(variances), np.nan)
+    freedom = 1 / sum((variance / total) ** 2 / (len(sample) - 1) for variance, sample in zip(variances, samples))
+    if min(map(len, samples)) == 2:
+        freedom = 1  # Two seeds say too little of their variance for that formula, which then covers only 91%.
+    return stats.t.ppf(0.975, freedom) * np.sqrt(total)
 
 
-@functools.cache
-def _weights(seeds: int, stream: int) -> np.ndarray:
-    """The same resamples, as each seed's share."""
-    return np.array([np.bincount(row, minlength=seeds) for row in _picks(seeds, stream)]) / seeds
-
-
-def _estimate(resampled: np.ndarray, samples: Scores) -> Estimate:
-    low, high = np.percentile(resampled[1:], [2.5, 97.5], axis=0) * (1 if min(map(len, samples)) > 1 else np.nan)
-    return Estimate(resampled[0], low, high)
-
-
-def _task_means(
-    scores: Scores, of_seed: Callable[[np.ndarray], np.ndarray] = np.asarray, first_stream: int = 0
-) -> np.ndarray:
-    per_task = [_weights(len(seeds), stream) @ of_seed(seeds) for stream, seeds in enumerate(scores, first_stream)]
-    return sum(per_task) / np.float64(len(scores))
+def _mean_over_tasks(scores: Scores) -> np.ndarray:
+    return np.mean([seeds.mean(axis=0) for seeds in scores], axis=0)
 
 
 def mean(scores: Scores) -> Estimate:
-    """The mean over tasks of the mean over seeds. A seed's score may be a vector."""
-    return _estimate(_task_means(scores), scores)
-
-
-def interquartile_mean(scores: Scores) -> Estimate:
-    """The mean of the middle half of all runs."""
-    pooled = np.sort(np.hstack([seeds[_picks(len(seeds), task)] for task, seeds in enumerate(scores)]), axis=1)
-    cut = pooled.shape[1] // 4
-    return _estimate(pooled[:, cut : pooled.shape[1] - cut].mean(axis=1), scores)
-
-
-def profile(scores: Scores, thresholds: np.ndarray) -> Estimate:
-    """The share of runs above each threshold."""
-    return _estimate(_task_means(scores, lambda seeds: seeds[:, None] > thresholds), scores)
-
-
-def probability_of_improvement(first: Scores, second: Scores) -> Estimate:
-    """That a run of `first` beats one of `second` on a random task. A tie counts half."""
-    per_task = []
-    for task, (ours, theirs) in enumerate(zip(first, second)):
-        wins = (np.sign(ours[:, None] - theirs) + 1) / 2
-        per_task.append(np.sum((_weights(len(ours), task) @ wins) * _weights(len(theirs), len(first) + task), axis=1))
-    return _estimate(np.mean(per_task, axis=0), [*first, *second])
+    """The mean over tasks of the mean over seeds."""
+    value = _mean_over_tasks(scores)
+    half_width = _half_width(scores) / len(scores)
+    return Estimate(value, value - half_width, value + half_width)
 
 
 def ratio_of_means(first: Scores, second: Scores) -> Estimate | None:
-    """Each side is resampled on its own. None where a ratio means nothing: a negative score, or a divisor of 0."""
-    divisors = _task_means(second, first_stream=len(first))
-    if min(seeds.min() for seeds in (*first, *second)) < 0 or not divisors.all():
+    """The ratio of two methods' means, with an interval on its logarithm. None unless both means are of gains."""
+    if not _have_a_ratio(first, second):
         return None
-    return _estimate(_task_means(first) / divisors, [*first, *second])
+    # To first order, the logarithm of a mean moves as the mean does over itself.
+    relative = [seeds / (len(side) * _mean_over_tasks(side)) for side in (first, second) for seeds in side]
+    return _around_ratio(_mean_over_tasks(first) / _mean_over_tasks(second), _half_width(relative))
 
 
-def share(pairs: np.ndarray) -> Estimate | None:
-    """The mean of column 0 over that of column 1, for [seeds, 2]. A seed's two scores are resampled together."""
-    means = _task_means([pairs])
-    return _estimate(means[:, 0] / means[:, 1], [pairs]) if pairs.min() >= 0 and means[:, 1].all() else None
+def paired_ratio(first: np.ndarray, second: np.ndarray) -> Estimate | None:
+    """`ratio_of_means` for two scores of the same seeds, such as a run's return with a distractor and without."""
+    if not _have_a_ratio([first], [second]):
+        return None
+    differences = first / first.mean(axis=0) - second / second.mean(axis=0)
+    return _around_ratio(first.mean(axis=0) / second.mean(axis=0), _half_width([differences]))
+
+
+def _have_a_ratio(first: Scores, second: Scores) -> bool:
+    none_negative = all(seeds.min() >= 0 for seeds in (*first, *second))
+    return bool(none_negative and _mean_over_tasks(first).all() and _mean_over_tasks(second).all())
+
+
+def _around_ratio(ratio: np.ndarray, log_half_width: np.ndarray) -> Estimate:
+    return Estimate(ratio, ratio * np.exp(-log_half_width), ratio * np.exp(log_half_width))
+
+
+def interquartile_mean(scores: Scores) -> float:
+    """The mean of the middle half of all runs (Agarwal et al., 2021)."""
+    return stats.trim_mean(np.concatenate(scores), 0.25)
+
+
+def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs above each threshold, with equal weight for each task."""
+    return _mean_over_tasks([seeds[:, None] > thresholds for seeds in scores])
+
+
+def probability_of_improvement(first: Scores, second: Scores) -> float:
+    """The chance that a run of `first` beats one of `second` on a random task. A tie counts half."""
+    chances = [stats.mannwhitneyu(x, y).statistic / (len(x) * len(y)) for x, y in zip(first, second)]
+    return float(np.mean(chances))

@@ -11,7 +11,6 @@ from pisac.errors import InputError, suggest
 from pisac.report import scores, statistics
 from pisac.report.curve import Curve
 from pisac.report.markup import TextTable
-from pisac.report.statistics import Estimate
 from pisac.storage import logs, measurements
 from pisac.storage.measurements import Measurement
 from pisac.storage.run_dir import RunDir, find_runs
@@ -66,8 +65,11 @@ def read_measurements(
                 continue
             named = place if RunDir(place).record.exists() else Path(measured.run)
             moved = [folder for folder in found if folder.name == named.name and not named.exists()]
-            if (run := moved[0] if len(moved) == 1 else named) in found:
+            run = moved[0] if len(moved) == 1 else named
+            if run in found and measured.is_of(RunDir(run)):
                 found[run].append(measured)
+            elif run in found:
+                notes.append(f"{path} is left out: it measured other weights than {run.name} now has.")
     return found
 
 
@@ -118,10 +120,6 @@ def probes(curves: Sequence[Curve], measured: dict[Path, list[Measurement]], ask
     return cells
 
 
-def estimates(cells: Cells) -> dict[str, dict[tuple[str, str], Estimate]]:
-    return {task: {key: statistics.mean([rows[:, 0]]) for key, rows in found.items()} for task, found in cells.items()}
-
-
 def tables(cells: Cells, title: str, digits: int, note: str = "") -> list[TextTable]:
     """For each task, methods by categories."""
     return [
@@ -145,7 +143,7 @@ def robustness_tables(cells: Cells) -> list[TextTable]:
         shares = {
             key: (share, f" ({len(rows)})")
             for key, rows in paired.items()
-            if len(rows) and (share := statistics.share(rows))
+            if len(rows) and (share := statistics.paired_ratio(rows[:, 0], rows[:, 1]))
         }
         note = "The mean return under the condition over the same runs' clean one. Negative returns give none."
         if shares:
