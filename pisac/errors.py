@@ -33,9 +33,9 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name nearest to `name`."""
+    """A sentence that offers the valid name nearest to `name`, if any is near."""
     by_lower_case = {option.lower(): option for option in valid}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 

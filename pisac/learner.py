@@ -31,6 +31,7 @@ class UpdateOptions:
 
     batch_spec: Batch
     agent_steps: Callable[[], tf.Tensor]  # Those collected before the update that is next.
+    updates: int  # In the whole run, for schedules.
     target_features: Callable[[tf.Tensor], tf.Tensor]
     precision: str
     xla: bool
@@ -75,7 +76,7 @@ class Learner(tf.Module):
 
     def _make_optimizers(self) -> None:
         """One Adam for each of the agent's groups, one for the objectives, and with the shared pass the encoder's."""
-        s = self._settings
+        s, updates = self._settings, self.options.updates
         if taken := set(self.agent.groups) & set(_OWN_OPTIMIZERS):
             raise InputError(f"{type(self.agent).__name__} has a group named '{min(taken)}'. Rename it.")
         of_encoder = variables.trainable(self.forward_encoder, "forward_encoder")
@@ -84,16 +85,16 @@ class Learner(tf.Module):
             for name, variable in variables.trainable(self.objectives, "objectives").items()
             if not any(variable is other for other in of_encoder.values())
         }
-        trained = {name: variables.only_trainable(self.variables_of(name)) for name in self.agent.groups}
+        trained = {name: variables.only_trainable(self.variables_of(name), self.agent) for name in self.agent.groups}
         if not s.shared_encoder_pass:
             for name in self._groups_of_loss[:1] if s.use_critic_grad else ():
                 trained[name] |= of_encoder
             of_objectives |= of_encoder if self.objectives else {}
         self.optimizers = {
-            name: Adam(trained[name], scheduled(group.learning_rate, group.schedule), s.gradient_clipping)
+            name: Adam(trained[name], scheduled(group.learning_rate, group.schedule, updates), s.gradient_clipping)
             for name, group in self.agent.groups.items()
         }
-        feature_rate = scheduled(s.feature_lr, s.feature_lr_schedule)
+        feature_rate = scheduled(s.feature_lr, s.feature_lr_schedule, updates)
         self.optimizers["objectives"] = Adam(of_objectives, feature_rate, s.feature_grad_clip)
         if s.shared_encoder_pass:
             self.optimizers["encoder"] = Adam(of_encoder, feature_rate, s.feature_grad_clip)
@@ -239,7 +240,7 @@ class Learner(tf.Module):
             if used:
                 log.metrics[f"GradientNorms/{name}"] = tf.linalg.global_norm([gradients[name][key] for key in used])
             if name != "encoder":  # Which has the objectives' rate.
-                label = "CEB" if name == "objectives" else name.capitalize()
+                label = "CEB" if name == "objectives" and "CEB" in self.objectives else name.capitalize()
                 log.metrics[f"LearningRates/{label} learning rate"] = self.optimizers[name].learning_rate(self.step)
             if self._settings.summarize_grads_and_vars:
                 log.gradients |= {f"{name}/{key}": gradient for key, gradient in used.items()}

@@ -6,7 +6,8 @@ import tensorflow_probability as tfp
 
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
-from pisac.config.values import Count, Fraction, Weight
+from pisac.config.schedules import Steps
+from pisac.config.values import Fraction, Function, Weight
 from pisac.core import losses, variables
 
 
@@ -17,9 +18,10 @@ class DQN(Agent):
     Args:
         initial_epsilon: The chance of a random action at the start.
         final_epsilon: What it falls to.
-        epsilon_steps: Agent steps over which it falls, linearly.
+        epsilon_steps: Agent steps over which it falls, linearly, or a share of the budget such as '60%'.
         clip_rewards: Learns from each agent step's reward clipped to ±1. Returns are still reported whole.
         loss_weight: Multiplies the Huber loss, or `td_errors_loss_fn`.
+        strong_augmentations: Half of the loss is on x0 with these added, as in SVEA.
     """
 
     acting, action_kinds = ("critic",), ("discrete",)
@@ -29,9 +31,10 @@ class DQN(Agent):
         context: AgentContext,
         initial_epsilon: Fraction = 1.0,
         final_epsilon: Fraction = 0.05,
-        epsilon_steps: Count = 10_000,
+        epsilon_steps: Steps = 10_000,
         clip_rewards: bool = False,
         loss_weight: Weight = 1.0,
+        strong_augmentations: tuple[Function, ...] = (),
     ) -> None:
         super().__init__()
         s = self._settings = context.settings
@@ -40,8 +43,10 @@ class DQN(Agent):
                 lambda: networks.head(context, s.critic_joint_fc_layers, 1 + context.action_dim)
             )
         self.groups = {"critic": Group(["critic", "target_critic"], s.critic_learning_rate, s.critic_lr_schedule, True)}
-        self.views, self.horizon = {"x1": s.n_step}, s.n_step if clip_rewards else 0
-        self._initial_epsilon, self._final_epsilon, self._epsilon_steps = initial_epsilon, final_epsilon, epsilon_steps
+        self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}
+        self.horizon = s.n_step if clip_rewards else 0
+        self._initial_epsilon, self._final_epsilon = initial_epsilon, final_epsilon
+        self._epsilon_steps = max(1, s.count_steps(epsilon_steps))
         self._td_loss, self._weight = s.td_errors_loss_fn or losses.huber, loss_weight
 
     def epsilon(self, step: tf.Tensor) -> tf.Tensor:
@@ -74,9 +79,11 @@ class DQN(Agent):
         return s.reward_scale_factor * reward + s.gamma * batch.discount * following
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
-        q = tf.reduce_sum(_values(self.critic, features) * update.batch.actions[:, 0], axis=1)
-        loss = update.log.metrics["Losses/critic_loss"] = self._weight * tf.reduce_mean(self._td_loss(target, q))
-        networks.log_values(update, "DQN", q[None], target)
+        inputs = [features, update.features("x0_strong")] if "x0_strong" in self.views else [features]
+        values = [tf.reduce_sum(_values(self.critic, x) * update.batch.actions[:, 0], axis=1) for x in inputs]
+        loss = self._weight * tf.reduce_mean([self._td_loss(target, q) for q in values])
+        update.log.metrics["Losses/critic_loss"] = loss
+        networks.log_values(update, "DQN", values[0][None], target)
         return loss
 
     def improve(self, features: tf.Tensor, update: Update) -> None:

@@ -23,6 +23,7 @@ class DrQBC(DrQV2):
         self._q_weight, s = q_weight, context.settings
         if not q_weight:
             del self.critic_trunk, self.target_trunk, self.critics, self.target_critics
+            self.views = {}
             self.groups = {"actor": Group(self.acting, s.actor_learning_rate, s.actor_lr_schedule, True)}
 
     def target(self, update: Update) -> tf.Tensor | None:

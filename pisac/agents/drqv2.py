@@ -8,7 +8,8 @@ import tensorflow_probability as tfp
 
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
-from pisac.config.values import Count, Function, Weight
+from pisac.config.schedules import Steps
+from pisac.config.values import Function, Weight
 from pisac.core import losses, variables
 from pisac.encoders import layers
 
@@ -22,7 +23,7 @@ class DrQV2(Agent):
     Args:
         initial_noise: Standard deviation of the noise on actions at the start, in half ranges.
         final_noise: What it falls to.
-        noise_steps: Agent steps over which it falls, linearly.
+        noise_steps: Agent steps over which it falls, linearly, or a share of the budget such as '50%'.
         noise_clip: The most that noise moves an action within an update.
         saturation_penalty: Weight of the actor's squared mean in its loss. At high rates, tanh saturates without it.
         critic_loss_weight: Multiplies the sum of both critics' losses.
@@ -36,7 +37,7 @@ class DrQV2(Agent):
         context: AgentContext,
         initial_noise: Weight = 1.0,
         final_noise: Weight = 0.1,
-        noise_steps: Count = 100_000,
+        noise_steps: Steps = 100_000,
         noise_clip: Weight = 0.3,
         saturation_penalty: Weight = 0.0,
         critic_loss_weight: Weight = 1.0,
@@ -61,7 +62,8 @@ class DrQV2(Agent):
             "actor": Group(self.acting, s.actor_learning_rate, s.actor_lr_schedule),
         }
         self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}
-        self._initial_noise, self._final_noise, self._noise_steps = initial_noise, final_noise, noise_steps
+        self._initial_noise, self._final_noise = initial_noise, final_noise
+        self._noise_steps = max(1, s.count_steps(noise_steps))
         self._noise_clip, self._penalty, self._critic_weight = noise_clip, saturation_penalty, critic_loss_weight
 
     def noise_scale(self, step: tf.Tensor) -> tf.Tensor:

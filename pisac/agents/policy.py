@@ -15,7 +15,7 @@ from tf_agents.utils import nest_utils
 
 from pisac.agents.interface import Agent
 from pisac.core import variables
-from pisac.core.graph import direct
+from pisac.core.graph import direct, unseeded_draws
 from pisac.core.types import Array
 from pisac.errors import InputError
 
@@ -80,6 +80,10 @@ class Policy(tf_policy.TFPolicy):
         read -= set(map(id, variables.of_attributes(agent, agent.acting, "").values()))
         if missing := [name for name, variable in variables.named(agent).items() if id(variable) in read]:
             raise InputError(f"{type(agent).__name__}.act reads {missing[0]}. Add that attribute's name to `acting`.")
+
+    def unseeded_draws(self) -> list[str]:
+        """Ask after `check`, which traces the policy."""
+        return unseeded_draws(self._compiled[1, True])
 
     def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> policy_step.PolicyStep:
         spec, given = self.acting.observation_spec, tf.nest.map_structure(tf.convert_to_tensor, time_step.observation)

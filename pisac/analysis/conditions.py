@@ -16,7 +16,7 @@ from pisac.config import sources
 from pisac.config.settings import distractor_parts
 from pisac.config.syntax import format_value
 from pisac.errors import InputError
-from pisac.storage import measurements, results, snapshots
+from pisac.storage import contents, measurements, results, snapshots
 from pisac.storage.measurements import Measurement
 from pisac.storage.run_dir import RunDir
 from pisac.summaries.progress import Display
@@ -51,6 +51,8 @@ class Condition:
             for binding in changes.bindings
             if binding.argument not in ("distractor", "distractor_strength")
         }
+        for key, digest in contents.of_settings({b.key: changes.expand(b.value) for b in changes.bindings}).items():
+            others[sources.short_key(key)] = f"#{digest[:8]}"  # Files go by what they hold, and not by their path.
         scaled = [f"strength={strength:g}"] if kinds and strength != 1 else []
         return "_".join(["+".join(kinds) or "none", *scaled, *(f"{key}={others[key]}" for key in sorted(others))])
 
@@ -62,6 +64,7 @@ class Request:
     episodes: int | None = None
     seed: int | None = None
     out: Path | None = None
+    trust: bool = False
 
     def measurement(self, folder: RunDir, condition: Condition) -> Measurement | None:
         """Without its values. None where there is no snapshot to name it by."""
@@ -69,8 +72,11 @@ class Request:
         frames = max(available, default=None) if self.snapshot is None else self.snapshot
         if frames is None or frames not in available:
             return None
-        episodes = self.episodes or sources.read_file(folder.config).get("num_eval_episodes")
+        config = sources.read_file(folder.config) + condition.config()
+        episodes = self.episodes or config.get("num_eval_episodes")
         options = {"seed": self.seed, "episodes": episodes, "weights": measurements.weights_hash(folder, frames)}
+        if hashes := contents.of_config(config):
+            options["contents"] = hashes
         return Measurement("returns", str(folder.root.resolve()), condition.name(folder), frames, options)
 
     def done(self, folder: RunDir, condition: Condition) -> Measurement | None:
@@ -85,6 +91,7 @@ class Request:
             *(f"--distractor={each.distractor}" for each in self.conditions if each.distractor is not None),
             *(f"--config={name}" for name in first.configs),
             *(f"--set={text}" for text in first.assignments),
+            *(["--trust"] if self.trust else []),
         ]
 
 
@@ -109,13 +116,13 @@ def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> i
         slot = slots.get()
         variables = {machine.THREADS_VARIABLE: str(max(1, machine.cores() // size))} | dict(os.environ)
         variables |= {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
-        command = [sys.executable, "-m", "pisac", "eval", str(folder.root), *request.arguments()]
+        command = [sys.executable, "-P", "-m", "pisac", "eval", str(folder.root), *request.arguments()]
         try:
             return subprocess.run(command, env=variables, capture_output=True, text=True)
         finally:
             slots.put(slot)
 
-    statuses, pool = [0], concurrent.futures.ThreadPoolExecutor(size)
+    statuses, pool = list[int](), concurrent.futures.ThreadPoolExecutor(size)
     with Display("runs", len(missing)) as display:
         try:
             waiting = {pool.submit(evaluate, folder): folder for folder in missing}
@@ -123,7 +130,7 @@ def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> i
                 display.show(len(missing) - len(waiting), None, "evaluating")
                 for future in concurrent.futures.wait(waiting, 0.25, "FIRST_COMPLETED").done:
                     name, child = waiting.pop(future).root.name, future.result()
-                    statuses.append(child.returncode if child.returncode in (0, 2) else 1)
+                    statuses.append(child.returncode)
                     for line in child.stdout.splitlines():
                         if ": return " in line:
                             display.say(f"{name}  {line}")
@@ -131,7 +138,9 @@ def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> i
                         print(f"{name}: {line}", file=sys.stderr)
         finally:
             pool.shutdown(cancel_futures=True)  # Ctrl-C has reached the children too.
-    return max(statuses)
+    if set(statuses) == {2}:
+        return 2  # Every run was refused, so nothing was written.
+    return 1 if any(statuses) else 0
 
 
 def check_has_policy(folder: RunDir) -> None:

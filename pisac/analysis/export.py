@@ -1,12 +1,13 @@
 """`pisac export`: SavedModels that load with TensorFlow alone, and a manifest of how to make their inputs."""
 
+import contextlib
 import json
-import logging
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from absl import logging
 from tf_agents.policies import policy_saver
 
 from pisac.agents.policy import Policy
@@ -14,7 +15,7 @@ from pisac.analysis.stored import StoredRun, open_run
 from pisac.config import sources
 from pisac.config.settings import TARGET
 from pisac.core import variables
-from pisac.envs import atari, dm_control_env
+from pisac.envs import dm_control_env
 from pisac.errors import RunFailed, describe
 from pisac.storage import ledger
 
@@ -86,8 +87,13 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
     stored = sources.read_stored(run.folder.config)
     environment = {key.removeprefix(loader): value for key, value in stored.items() if key.startswith(loader)}
     if s.domain_name == "gym":
+        with contextlib.closing(run.environment()) as made:
+            simulator: Any = made.simulator
         rendering: dict[str, Any] = {"method": "env.render(), resized with Pillow's BOX filter"}
-        if atari.is_game(s.task_name):
+        if simulator.image_keys:
+            rendering["method"] = "these entries of the observation in a grid, each resized with Pillow's BOX filter"
+            rendering["entries"] = simulator.image_keys
+        if simulator.is_atari:
             rendering["method"] = "the maximum of the last two screens at frameskip=1, resized with Pillow's BOX filter"
     else:
         plain, camera = s.render_quality != "full", environment.get("camera_id")
@@ -116,10 +122,10 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
     }
 
 
-def write(root: Path, out: Path, snapshot: int | None) -> Path:
+def write(root: Path, out: Path, snapshot: int | None, trust: bool = False) -> Path:
     """Returns the manifest's path. A pretraining run has no policy, and a run from state no encoder."""
-    logging.getLogger("absl").setLevel(logging.ERROR)  # SavedModel warns of every function that it renames.
-    with open_run(root) as run, tempfile.TemporaryDirectory() as staging:
+    logging.set_verbosity(logging.ERROR)  # SavedModel warns of every function that it renames.
+    with open_run(root, trust=trust) as run, tempfile.TemporaryDirectory() as staging:
         manifest = _manifest(run, run.load(snapshot))
         try:
             if "encoder" in manifest:

@@ -17,7 +17,7 @@ from pisac.analysis.stored import StoredRun, open_run
 from pisac.core import seeds
 from pisac.errors import InputError, warn
 from pisac.report import markup, style
-from pisac.storage import files, ledger, results, tables
+from pisac.storage import files, ledger, measurements, results, tables
 from pisac.storage.measurements import Measurement
 from pisac.storage.run_dir import RunDir
 from pisac.summaries import pictures
@@ -67,9 +67,9 @@ class _Findings:
         }
         features = {name: probes.features_of(encode, rollouts) for name, encode in encoders.items()}
         scores = {name: probes.probe_all(values, rollouts) for name, values in features.items()}
-        self.probes = Measurement(
-            "probes", str(run.folder.root.resolve()), condition, self.frames, {}, scores["trained"]
-        )
+        options = {"weights": measurements.weights_hash(run.folder, self.frames)}
+        root = str(run.folder.root.resolve())
+        self.probes = Measurement("probes", root, condition, self.frames, options, scores["trained"])
         shown = rollouts.observations(
             seeds.generator(s.seed, "saliency").choice(rollouts.replay.steps, _SALIENCY_IMAGES)
         )
@@ -188,7 +188,7 @@ class _Findings:
         self.sections["Image summaries"] = html
 
 
-def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Condition) -> Path:
+def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Condition, trust: bool = False) -> Path:
     """Writes the page, its figures and the probes, and returns the page's path."""
     if len(roots) > _MOST_RUNS:
         raise InputError(f"These are {len(roots)} runs, and one page holds {_MOST_RUNS}. Name fewer.")
@@ -197,7 +197,7 @@ def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Con
     with Display("runs", len(roots)) as display, style.applied():
         for done, root in enumerate(roots):
             check_has_policy(RunDir(root))
-            with open_run(root, condition.config(), with_ceb=True) as run:
+            with open_run(root, condition.config(), with_ceb=True, trust=trust) as run:
                 if run.settings.inputs == "state" and len(roots) > 1:
                     warn(f"{root} has inputs='state', and so no encoder. It is left out.")
                     continue

@@ -28,7 +28,7 @@ def _player(
     folder: RunDir, request: Request, condition: Condition
 ) -> Iterator[tuple[StoredRun, Callable[..., Evaluation]]]:
     """Gives the run, and a function that evaluates its loaded weights as the run would at that many frames."""
-    with open_run(folder.root, condition.config()) as run:
+    with open_run(folder.root, condition.config(), trust=request.trust) as run:
         s = run.settings
         evaluator = Evaluator(run.environment, run.model.policy, s.greedy_eval_policy, s.num_envs)
         episodes = request.episodes or s.num_eval_episodes

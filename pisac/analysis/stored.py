@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tf_agents.networks import network
@@ -18,6 +19,7 @@ from pisac.core.types import Spaces
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, as_bad_input, collected_warnings, warn
 from pisac.storage import snapshots
+from pisac.storage import trust as trusting
 from pisac.storage.run_dir import Record, RunDir
 from pisac.training import build
 from pisac.training.loop import Plan
@@ -40,6 +42,7 @@ class StoredRun:
     settings: Settings
     model: build.Model  # As the seed starts it, until `load`.
     had_objectives: bool
+    withheld: list[str]  # The run's modules that were not imported, for lack of trust.
 
     def load(self, frames: int | None) -> int:
         """Takes a snapshot's weights, the latest for None, and returns its frames."""
@@ -71,7 +74,7 @@ class StoredRun:
         return updates if s.episodes else self._plan.collected_before(updates - 1) * s.action_repeat
 
     def environment(self) -> PixelEnvironment:
-        with as_bad_input():
+        with _blaming_withheld(self.folder, self.withheld), as_bad_input():
             made = build.environment(self.settings)
         found = made.spaces.action_dim, made.state.size
         if found != (self.model.spaces.action_dim, self.model.spaces.state_size):
@@ -87,12 +90,37 @@ class StoredRun:
 
 
 @contextlib.contextmanager
+def _blaming_withheld(folder: RunDir, withheld: list[str]) -> Iterator[None]:
+    """Where a run's code was not imported, that is the likeliest cause of an error."""
+    try:
+        yield
+    except InputError as error:
+        if not withheld:
+            raise
+        raise InputError(f"{trusting.refusal(folder, withheld)} Without it: {error}") from None
+
+
+def _stored_config(folder: RunDir, trust: bool) -> tuple[sources.Config, list[str]]:
+    """The run's config with the code that may be imported, and the modules that may not."""
+    config = sources.Config(folders=(Path.cwd(),)) + sources.read_file(folder.config)
+    if trust or trusting.was_trained_in_place(folder):
+        return config, []
+    config, withheld = trusting.known_code_only(config)
+    if config.task_module() in withheld:
+        raise trusting.refusal(folder, withheld)
+    return config, withheld
+
+
+@contextlib.contextmanager
 def open_run(
-    root_dir: str | os.PathLike, changes: sources.Config | None = None, with_ceb: bool = False
+    root_dir: str | os.PathLike, changes: sources.Config | None = None, with_ceb: bool = False, trust: bool = False
 ) -> Iterator[StoredRun]:
     """Inside, gin holds the run's config with `changes`, so that its environment can be built too."""
     folder = RunDir(root_dir)
-    record, config = folder.read_record(), sources.read_file(folder.config)
+    record = folder.read_record()
+    config, withheld = _stored_config(folder, trust)
+    if changes and (changes.imports or changes.task_module()):
+        changes = sources.Config(folders=(Path.cwd(),)) + changes
     listed = [entry[0] if isinstance(entry, tuple) else entry for entry in config.get("objectives")]
     has_ceb = config.get("learn_ceb") or Reference("pisac.ceb_task.CEB") in listed
     for_acting = _OF_TRAINING | {"learn_ceb": with_ceb and has_ceb}
@@ -106,33 +134,40 @@ def open_run(
         record.get("state_size", 0),
         record.get("discrete_actions", False),
     )
-    with collected_warnings(), registry.activate(config, lenient=True) as active, variables.generators_kept():
-        with as_bad_input():
-            model = build.model(active.settings, spaces)
-        run = StoredRun(folder, record, active, active.settings, model, bool(has_ceb or listed))
-        if changes and changes.find("distractor") and active.settings.distractor:
-            run.require_encoder()
-        yield run
+    with collected_warnings(), variables.generators_kept(), contextlib.ExitStack() as stack:
+        with _blaming_withheld(folder, withheld):
+            active = stack.enter_context(registry.activate(config, stored_run=True))
+            with as_bad_input():
+                model = build.model(active.settings, spaces)
+        if withheld:
+            warn(f"{folder.root} was not trained here, and opens without importing {', '.join(withheld)}.")
+        yield StoredRun(folder, record, active, active.settings, model, bool(has_ceb or listed), withheld)
 
 
-def load_policy(root_dir: str | os.PathLike, snapshot: int | None = None, greedy: bool = True) -> Policy:
-    """A run's tf-agents policy, at the snapshot of that many frames or at the latest."""
+def load_policy(
+    root_dir: str | os.PathLike, snapshot: int | None = None, greedy: bool = True, *, trust: bool = False
+) -> Policy:
+    """A run's tf-agents policy, at the snapshot of that many frames or at the latest.
+
+    In all loaders, `trust` lets a run that came from elsewhere import the code that it names.
+    """
     check_has_policy(RunDir(root_dir))
-    with open_run(root_dir) as run:
+    with open_run(root_dir, trust=trust) as run:
         run.load(snapshot)
         return Policy(run.model.policy.acting, greedy)
 
 
-def load_encoder(root_dir: str | os.PathLike, snapshot: int | None = None) -> network.Network:
+def load_encoder(root_dir: str | os.PathLike, snapshot: int | None = None, *, trust: bool = False) -> network.Network:
     """A run's forward encoder, a tf-agents network: `features, _ = encoder(uint8 images [B, H, W, K·C])`."""
-    with open_run(root_dir) as run:
+    with open_run(root_dir, trust=trust) as run:
         run.require_encoder()
         run.load(snapshot)
         return run.model.learner.forward_encoder
 
 
-def load_environment(root_dir: str | os.PathLike, **settings: Any) -> PixelEnvironment:
+def load_environment(root_dir: str | os.PathLike, *, trust: bool = False, **settings: Any) -> PixelEnvironment:
     """A run's tf-agents environment. Keywords change its settings, as in `distractor="colors"`."""
     check_has_policy(RunDir(root_dir))
-    with open_run(root_dir, registry.from_keywords("load_environment()", settings)) as run, as_bad_input():
+    changes = registry.from_keywords("load_environment()", settings)
+    with open_run(root_dir, changes, trust=trust) as run, _blaming_withheld(run.folder, run.withheld), as_bad_input():
         return build.environment(run.settings)

@@ -152,6 +152,7 @@ def run(config: sources.Config) -> None:
         num_frames=10**12,
         random_seed=0,
         episodes=None,
+        num_updates=None,
     )
     with prepare(RunDir("."), config + full) as made, made.sampler.batches(0) as next_batch:
         source = cast(Simulation, made.source)

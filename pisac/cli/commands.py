@@ -112,7 +112,7 @@ def evaluate(arguments: Namespace) -> int:
     chosen = [conditions.Condition(kind, tuple(a.config), tuple(a.set)) for kind in a.distractor or [None]]
     for condition in chosen:
         condition.config()
-    request, runs = conditions.Request(chosen, a.snapshot, a.episodes, a.seed, a.out), _runs_in(a.runs)
+    request, runs = conditions.Request(chosen, a.snapshot, a.episodes, a.seed, a.out, a.trust), _runs_in(a.runs)
     if (a.watch or a.video) and len(runs) * len(chosen) > 1:
         raise InputError("--watch and --video take one run and one condition.")
     if len(runs) > 1:
@@ -144,7 +144,7 @@ def inspect(arguments: Namespace) -> None:
     _start_tensorflow(runs[0])
     from pisac.analysis import inspection
 
-    print(f"Page: {inspection.write(runs, arguments.out, arguments.snapshot, condition)}")
+    print(f"Page: {inspection.write(runs, arguments.out, arguments.snapshot, condition, arguments.trust)}")
 
 
 def export(arguments: Namespace) -> None:
@@ -153,7 +153,8 @@ def export(arguments: Namespace) -> None:
     from pisac.analysis import export as exporting
 
     announce("Tracing and saving the models")
-    print(f"Exported. {exporting.write(arguments.run, arguments.out, arguments.snapshot)} says how to make the inputs.")
+    manifest = exporting.write(arguments.run, arguments.out, arguments.snapshot, arguments.trust)
+    print(f"Exported. {manifest} says how to make the inputs.")
 
 
 def doctor(arguments: Namespace) -> int:

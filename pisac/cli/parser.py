@@ -64,6 +64,7 @@ def _snapshot_flags(parser: Parser, several: bool) -> None:
     else:
         parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
     parser.flag("snapshot", type=_whole(0), metavar="FRAMES", help="which snapshot (default: the latest)")
+    parser.flag("trust", action="store_true", help="let a run that came from elsewhere import the code that it names")
 
 
 def make_parser() -> Parser:
@@ -83,7 +84,7 @@ def make_parser() -> Parser:
     )
     _settings_flags(train)
     train.flag("seed", type=_whole(0), metavar="N", help="default: one is drawn and recorded")
-    train.flag("frames", type=_whole(1), metavar="N", help="the budget, in environment frames")
+    train.flag("frames", type=_whole(1), metavar="N", help="the budget; frames count the action repeat")
     train.flag("episodes", type=Path, metavar="DIR", help="with --config offline: a run, or a folder of episode files")
 
     sweep = command("sweep", commands.sweep)
@@ -91,7 +92,7 @@ def make_parser() -> Parser:
     sweep.flag("root_dir", type=Path, metavar="DIR", help="holds a folder for each run (default: in runs/)")
     sweep.flag("task", action="append", default=[], help="repeatable")
     _settings_flags(sweep)
-    sweep.flag("frames", type=_whole(1), metavar="N", help="each run's budget")
+    sweep.flag("frames", type=_whole(1), metavar="N", help="each run's budget; frames count the action repeat")
     sweep.flag("variant", action="append", default=[], metavar="NAME|FILE", help="one arm; `pisac` is the plain one")
     sweep.flag(
         "grid", action="append", default=[], metavar="'NAME=[A, B]'", help="VARIANT:NAME=… is for one arm; repeatable"

@@ -1,10 +1,11 @@
 """Checks that take several settings at once. Those that need a network's shapes are made where it is built."""
 
+import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from pisac.config.settings import AGENT, CEB, FIELDS, TARGET, Settings
-from pisac.config.sources import short_key
+from pisac.config.sources import part_defaults, short_key
 from pisac.config.syntax import Binding
 from pisac.errors import InputError
 
@@ -17,15 +18,19 @@ _OF_COLLECTION = (
     *("log_env_interval", "snapshot_env_interval", "checkpoint_env_interval"),
 )
 _UNREAD = "nothing in this run reads it"
+_CANCELLED = "no other loss is weighed against it, and Adam cancels the scale of a gradient"
 
 
 def check_networks(settings: Settings) -> None:
     """Refuses settings from which no update can be built."""
     s = settings
     if s.inputs == "state" and (s.has_objectives or s.init_encoder_from or s.use_augmented_q):
+        needing = {"learn_ceb": s.learn_ceb, "objectives": s.objectives, "init_encoder_from": s.init_encoder_from}
+        names = [name for name, is_set in needing.items() if is_set] or ["use_augmented_q"]
+        fix = "Add --config state" if s.learn_ceb else "Leave that out"
         raise InputError(
-            "inputs='state' has no images and no encoder, so CEB, objectives, init_encoder_from and use_augmented_q "
-            "make no sense with it. Add --config state, leave the others out, or set inputs='both'."
+            f"inputs='state' has no images and no encoder, which {' and '.join(names)} would need. "
+            f"{fix}, or set inputs='both'."
         )
     if s.use_augmented_q and not (s.image_aug_type and s.shift_pad if s.augmentations is None else s.augmentations):
         raise InputError("use_augmented_q needs random shifts. Set image_aug_type='random_shifting' and a shift_pad.")
@@ -44,18 +49,34 @@ def check_collection(
 ) -> None:
     """Refuses a budget or episodes that leave nothing to learn from. See `RowFormat` for the step counts."""
     s = settings
+    random_setting = "initial_collect_steps" if s.initial_collect_frames is None else "initial_collect_frames"
     first_update = s.random_steps + round_steps
     if s.agent_steps < first_update:
         raise InputError(
             f"The budget of {s.agent_steps * s.action_repeat:,} frames ends before training starts at "
-            f"{first_update * s.action_repeat:,}. Raise --frames, or lower initial_collect_steps."
+            f"{first_update * s.action_repeat:,}. Frames count the action repeat, which is {s.action_repeat}. "
+            f"Raise --frames, or lower {random_setting}."
         )
     if s.random_steps < (least := row_steps * s.num_envs):
-        raise InputError(f"initial_collect_steps={s.random_steps} is less than one row. Use at least {least}.")
+        raise InputError(f"{random_setting} gives {s.random_steps} agent steps, and one row takes {least}. Raise it.")
     if s.has_objectives and episode_steps < whole_steps:
         raise InputError(
-            f"Episodes of {episode_steps} agent steps are too short for any CEB window, which takes {whole_steps}. "
+            f"Episodes of {episode_steps} agent steps are too short for the objectives, which need {whole_steps}. "
             "Raise episode_length, or lower action_repeat or frame_stack."
+        )
+
+
+def check_agent_options(
+    settings: Settings, bindings: dict[str, Binding], read: Collection[str], copies: Collection[str]
+) -> None:
+    """Refuses DrQ's or SVEA's change to the critics' loss where this agent would not make it."""
+    if settings.use_augmented_q and "use_augmented_q" not in read:
+        raise InputError("use_augmented_q, which the `drq` preset sets, changes only SAC. Leave it out for this agent.")
+    strong = [binding for binding in bindings.values() if binding.argument == "strong_augmentations" and binding.value]
+    if strong and not copies:
+        raise InputError(
+            f"{strong[0].origin} sets strong_augmentations, as SVEA does, and this agent does not use them. "
+            "Leave that out, or take an agent with a Q-function."
         )
 
 
@@ -71,7 +92,7 @@ class Watched:
         return value
 
 
-def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
+def idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
     """The plain settings that this run does not read, and why."""
     of_parts = [name for name, field in FIELDS.items() if field.metadata["group"] in (CEB, AGENT)]
     idle = dict.fromkeys(set(of_parts) - {*read, "hooks"}, _UNREAD)
@@ -111,12 +132,32 @@ def _idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
     return idle
 
 
+def _cancelled_weights(s: Settings, bindings: dict[str, Binding]) -> list[Binding]:
+    """The weights on a loss that is alone in its optimiser, or whose share `agent_gradient_ratio` fixes."""
+    summed = s.shared_encoder_pass and s.has_objectives and s.use_critic_grad and s.agent_gradient_ratio is None
+    cancelled = []
+    if not s.gradient_clipping:
+        names = ["actor_loss_weight", "alpha_loss_weight"]
+        names += [] if summed else ["critic_loss_weight", "DQN.loss_weight"]
+        defaults = part_defaults()
+        cancelled += [
+            b for key, b in bindings.items() if key.endswith(tuple(names)) and defaults.get(key, b.value) != b.value
+        ]
+    listed = bindings.get(f"{TARGET}.objectives")
+    if listed and len(listed.value) == 1 and isinstance(listed.value[0], tuple) and not (summed or s.feature_grad_clip):
+        part, weight = listed.value[0]
+        if not s.learn_ceb or part.name.endswith(".CEB"):
+            cancelled.append(dataclasses.replace(listed, target=part.name, argument="weight", value=weight))
+    return [binding for binding in cancelled if binding.value]  # A weight of 0 does turn its loss off.
+
+
 def warnings(
     settings: Settings, bindings: dict[str, Binding], unread: Iterable[Binding], read: Collection[str]
 ) -> list[str]:
     """A line for each binding of the user's that has no effect. `read` names the plain settings that parts read."""
     reasons = [(binding, _UNREAD) for binding in unread]
-    for name, reason in _idle_settings(settings, read).items():
+    reasons += [(binding, _CANCELLED) for binding in _cancelled_weights(settings, bindings)]
+    for name, reason in idle_settings(settings, read).items():
         if (binding := bindings.get(f"{TARGET}.{name}")) and binding.value is not None:
             reasons.append((binding, reason))
     return [f"{b.origin}: {short_key(b.key)} has no effect: {reason}." for b, reason in reasons if not b.shipped]

@@ -31,20 +31,22 @@ _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 
 @contextlib.contextmanager
-def activate(config: Config, lenient: bool = False) -> Iterator["ActiveConfig"]:
+def activate(config: Config, stored_run: bool = False) -> Iterator["ActiveConfig"]:
     """Inside, gin holds `config` and nothing else. Afterwards gin and `sys.path` are as they were.
 
-    If `lenient`, a module or a part that cannot be found is an error only where a setting refers to it.
+    For a `stored_run`, a module or a part that cannot be found is an error only where a setting refers to it, and
+    the working directory is searched only if it is among the config's folders.
     """
+    folders = config.folders if stored_run else (Path.cwd(), *config.folders)
     stores = (gin_state._CONFIG, gin_state._OPERATIVE_CONFIG, gin_state._SINGLETONS)
     before, path_before = [dict(store) for store in stores], list(sys.path)
     try:
         for store in stores:
             store.clear()
-        sys.path[:0] = [str(folder) for folder in dict.fromkeys([Path.cwd(), *config.folders])]
+        sys.path[:0] = [str(folder) for folder in dict.fromkeys(folders)]
         importlib.invalidate_caches()
         with gin.unlock_config(), gin.config_scope(None):
-            yield _without_missing_parts(config) if lenient else ActiveConfig(config)
+            yield _without_missing_parts(config) if stored_run else ActiveConfig(config)
     finally:
         sys.path[:] = path_before
         for store, content in zip(stores, before):
@@ -110,12 +112,6 @@ def _is_literal(leaf: Any) -> bool:
     return leaf is None or type(leaf) in (bool, int, str, bytes) or (type(leaf) is float and not math.isnan(leaf))
 
 
-def _leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    syntax.map_leaves(found.append, value)
-    return found
-
-
 def _lookup(name: str, origin: str = "") -> tuple[str, gin_state.Configurable]:
     """The scope prefix and the configurable of `scope/selector`. The user's own wins, and then pisac's."""
     selector = name.rpartition("/")[2]
@@ -159,17 +155,15 @@ class ActiveConfig:
     """A checked config, bound in gin. `settings` is for `train_eval`; the parts get theirs when they are made."""
 
     def __init__(self, config: Config) -> None:
-        module, named, _ = str(config.get("task_name")).rpartition(":")
-        if named and config.get("domain_name") == "gym":  # Gymnasium imports the module of `module:ID`.
+        if module := config.task_module():
             config += Config(imports=(syntax.Import(module, "the task"),))
         self._config = config
         for statement in config.imports:
             _import(statement)
         config.check_plain_settings()
         weights = [b for b in config.bindings if _is_objectives_weight(b)]
-        self.bindings = {
-            b.key: b for b in (self._resolve(b) for b in config.bindings if b.argument and b not in weights)
-        }
+        resolved = [self._resolve(b) for b in config.summed_bindings if b.argument and b not in weights]
+        self.bindings = {binding.key: binding for binding in resolved}
         for weight in weights:
             self._set_weight(weight)
         plain = {name: field.default for name, field in FIELDS.items()}
@@ -240,7 +234,10 @@ class ActiveConfig:
         read = self._read_by_parts()
         read_in_any_scope = {key.rpartition("/")[2] for key in read}
         macros = {
-            leaf for binding in self._config.bindings for leaf in _leaves(binding.value) if isinstance(leaf, Macro)
+            leaf
+            for binding in self._config.bindings
+            for leaf in syntax.leaves(binding.value)
+            if isinstance(leaf, Macro)
         }
         return [
             binding
@@ -257,7 +254,7 @@ class ActiveConfig:
             home = _home(_lookup(key.rpartition(".")[0])[1])
             # Under a scope, gin lists inherited values as well; their own bindings stand for them.
             wanted = "/" not in key and (home.startswith("pisac") or _is_users(home))
-            if wanted and all(map(_is_literal, _leaves(default))):
+            if wanted and all(map(_is_literal, syntax.leaves(default))):
                 parts[key] = default
         unread = {binding.key for binding in self.unread()}
         for key, binding in self.bindings.items():
@@ -269,10 +266,20 @@ class ActiveConfig:
         plain = {f"{TARGET}.{name}": value for name, value in self._plain.items()}
         return {key: value for key, value in plain.items() if key not in _CALLBACK_KEYS} | dict(sorted(parts.items()))
 
+    def value_of(self, key: str) -> Any:
+        """A setting's bound value or its default, whether or not anything reads it."""
+        target, _, argument = key.rpartition(".")
+        if target == TARGET:
+            return self._plain.get(argument)
+        return self.bindings[key].value if key in self.bindings else _default(key)
+
     def _parts_in_force(self) -> list[gin_state.Configurable]:
         names = []
         for key, value in self.in_force().items():
-            names += [key.rpartition(".")[0], *(leaf.name for leaf in _leaves(value) if isinstance(leaf, Reference))]
+            names += [
+                key.rpartition(".")[0],
+                *(leaf.name for leaf in syntax.leaves(value) if isinstance(leaf, Reference)),
+            ]
         return [_lookup(name)[1] for name in dict.fromkeys(names)]
 
     def imports(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import gin
 
-from pisac.config.schedules import parse_schedule
+from pisac.config.schedules import count_steps, parse_schedule
 from pisac.config.syntax import Reference
 from pisac.config.tasks import join_task
 from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
@@ -14,11 +14,12 @@ from pisac.errors import InputError, suggest
 
 TARGET = "train_pisac.train_eval"
 DEFAULT_FRAMES = 500_000
+LONGEST_EPISODE = 108_000  # Frames, for a task that has no known limit. It is the usual one on Atari.
 
 Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
 UpTo32 = Annotated[int, Rule("from 1 to 32", lambda value: 1 <= value <= 32)]
 UpTo256 = Annotated[int, Rule("from 1 to 256", lambda value: 1 <= value <= 256)]
-Schedule = Annotated[str, Rule("such as 'lerp@0:1:1000'", parse_schedule)]
+Schedule = Annotated[str, Rule("such as '0:1:0_70%:0.2:30%'", parse_schedule)]
 Initializer = str | Function
 DistractorKind = Literal["colors", "camera", "noise", "background"]
 
@@ -147,10 +148,11 @@ class Settings:
     replay_device: Literal["host", "device", "auto"] = _setting(
         SPEED, "auto", "Where batches' images are gathered and augmented. 'auto' takes a GPU that has room for them.")
     updates_per_call: UpTo32 = _setting(SPEED, 1, "The most updates in one call of TensorFlow. It changes no number.")
-    num_devices: UpTo256 = _setting(SPEED, 1, "Devices that share the encoders' passes over each batch.")
+    num_devices: UpTo256 = _setting(SPEED, 1, "Devices that share the encoders' passes. With no GPU, at most 8.")
     use_tf_functions: bool = _setting(SPEED, True, "False runs the update eagerly, for a debugger.")
 
-    num_frames: Count | None = _setting(LENGTH, None, "The budget in frames. With neither budget set, 500,000.")
+    num_frames: Count | None = _setting(
+        LENGTH, None, "The budget in frames, action repeat included. With neither budget set, 500,000.")
     num_env_steps: Count | None = _setting(LENGTH, None, "The budget in agent steps. `num_frames` wins over it.")
     num_updates: Count | None = _setting(LENGTH, None, "The budget of an offline run, after any pretraining.")
     early_stop_return: float | None = _setting(LENGTH, None, "Finishes at the first evaluation that reaches this.")
@@ -221,6 +223,10 @@ class Settings:
         """Of the images that the agent sees. They have no pixels if it sees none."""
         return (0, 0, self.frame_shape[2]) if self.inputs == "state" else self.frame_shape
 
+    def count_steps(self, steps: int | str) -> int:
+        """Agent steps, from a number or from a share of the budget such as '60%'. Offline, updates stand for them."""
+        return count_steps(steps, self.num_updates or self.agent_steps)
+
     def stops_at(self, eval_return: float | None) -> bool:
         return self.early_stop_return is not None and eval_return is not None and eval_return >= self.early_stop_return
 
@@ -238,7 +244,7 @@ CALLBACKS = ("eval_metrics_callback", "baseline_log_fn")
 def changes_learning(key: str) -> bool:
     """Whether the setting `target.argument` has any say in what a run learns."""
     target, _, name = key.rpartition(".")
-    if target != TARGET or name not in FIELDS:
+    if not is_train_eval(target) or name not in FIELDS:
         return True
     same_numbers = name in ("replay_device", "updates_per_call")
     return not same_numbers and FIELDS[name].metadata["group"] not in (LENGTH, EVALUATION, OUTPUT)

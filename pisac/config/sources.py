@@ -4,20 +4,22 @@ import dataclasses
 import functools
 import hashlib
 import json
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from pisac import configs
 from pisac.config import syntax, tasks, values
-from pisac.config.settings import FIELDS, TARGET, is_train_eval
+from pisac.config.settings import FIELDS, LONGEST_EPISODE, TARGET, is_train_eval
 from pisac.config.syntax import Binding, Import, Include, Macro, Reference
 from pisac.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).resolve().parent
 PART_DEFAULTS = Path(__file__).with_name("part_defaults.gin")
 STORED_HEADER = "# Every setting in force in this run. Give this file to --config to repeat it."
-RELEASE_CONFIG = "pisac/config/pisac.gin"
+RELEASE_CONFIG = "pisac/config/pisac.gin"  # As the authors' command names the `release` preset.
+_IMAGE_CHANNELS = Macro("IMAGE_CHANNELS")  # Stands for the last number of frame_shape.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +29,43 @@ class Config:
     bindings: tuple[Binding, ...] = ()
     imports: tuple[Import, ...] = ()
     folders: tuple[Path, ...] = ()
+    presets: tuple[str, ...] = ()  # The names of those that the user asked for, in order.
 
     def __add__(self, later: "Config") -> "Config":
-        return Config(self.bindings + later.bindings, self.imports + later.imports, self.folders + later.folders)
+        return Config(
+            self.bindings + later.bindings,
+            self.imports + later.imports,
+            self.folders + later.folders,
+            self.presets + later.presets,
+        )
+
+    @functools.cached_property
+    def summed_bindings(self) -> tuple[Binding, ...]:
+        """The bindings, with the whole list as the value of each `+=`."""
+        lists: dict[str, Any] = {}
+        summed = []
+        for binding in self.bindings:
+            if binding.adds:
+                earlier = self.expand(lists.get(binding.argument))
+                if earlier is None:
+                    earlier = self._default_list(binding.argument)
+                binding = dataclasses.replace(binding, value=_join(earlier, self.expand(binding.value)), adds=False)
+            if is_train_eval(binding.target):
+                lists[binding.argument] = binding.value
+            summed.append(binding)
+        return tuple(summed)
+
+    def _default_list(self, name: str) -> list[Reference]:
+        """What `+=` adds to if nothing has set the list. Augmentations start with the random shift, if that is on."""
+        shifts = Config(tuple(binding for binding in self.bindings if not binding.adds)).get("image_aug_type")
+        return [Reference("pisac.augmentations.RandomShift")] if name == "augmentations" and shifts else []
 
     def find(self, name: str) -> Binding | None:
         """The binding of a plain setting that wins, with a macro's value in place."""
-        found = next((b for b in reversed(self.bindings) if b.argument == name and is_train_eval(b.target)), None)
-        return found and dataclasses.replace(found, value=self.expand(found.value))
+        for binding in reversed(self.summed_bindings):
+            if binding.argument == name and is_train_eval(binding.target):
+                return dataclasses.replace(binding, value=self.expand(binding.value))
+        return None
 
     def get(self, name: str) -> Any:
         binding = self.find(name)
@@ -46,16 +77,21 @@ class Config:
         def fill(leaf: Any) -> Any:
             definitions = [b for b in self.bindings if not b.argument and Macro(b.target) == leaf]
             if not definitions:
-                return leaf
+                return self.get("frame_shape")[2] if leaf == _IMAGE_CHANNELS else leaf
             if leaf.name in inside:
                 raise InputError(f"{definitions[-1].origin}: the macro {leaf} is defined by itself.")
             return self.expand(definitions[-1].value, (*inside, leaf.name))
 
         return syntax.map_leaves(lambda leaf: fill(leaf) if isinstance(leaf, Macro) else leaf, value)
 
+    def task_module(self) -> str:
+        """The module of a task named `gym:module:ID`, which Gymnasium imports. Empty for other tasks."""
+        return str(self.get("task_name")).rpartition(":")[0] if self.get("domain_name") == "gym" else ""
+
     def digest(self) -> str:
         """Equal for two configs that say the same things in the same order."""
-        lines = [*(statement.module for statement in self.imports), *(f"{b.key}={b.value!r}" for b in self.bindings)]
+        lines = [statement.module for statement in self.imports]
+        lines += [f"{binding.key}={binding.value!r}" for binding in self.summed_bindings]
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
     def check_plain_settings(self) -> None:
@@ -67,6 +103,27 @@ class Config:
                     raise InputError(f"{binding.origin}: unknown setting '{binding.argument}'. {hint}")
                 field = FIELDS[binding.argument]
                 values.check(f"{binding.origin}: {field.name}", self.expand(binding.value), field.type)
+
+
+def _join(earlier: Any, added: Any) -> Any:
+    """Two lists of parts as one. A part that is in both is listed once, as `added` has it."""
+
+    def name(item: Any) -> tuple[str, str]:
+        reference = item[0] if isinstance(item, list | tuple) and item else item
+        scope, _, selector = str(reference).lstrip("@").rpartition("/")
+        return scope, f".{selector}"
+
+    def is_added(item: Any) -> bool:
+        scope, selector = name(item)
+        return any(
+            scope == other_scope and (selector.endswith(other) or other.endswith(selector))
+            for other_scope, other in map(name, added)
+        )
+
+    for value in (earlier, added):
+        if not isinstance(value, list | tuple):
+            return value  # Its setting's check refuses it by name.
+    return [*(item for item in earlier if not is_added(item)), *added]
 
 
 def plain(origin: str, **settings: Any) -> Config:
@@ -91,7 +148,7 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     for path in (beside / Path(name).expanduser(), Path(name)):
         if path.is_file():
             return path
-    preset = "paper" if name == RELEASE_CONFIG else name.lower().removesuffix(".gin")
+    preset = "release" if name == RELEASE_CONFIG else name.lower().removesuffix(".gin")
     if preset in presets():
         return presets()[preset]
     if Path(name).is_dir():
@@ -104,17 +161,30 @@ def config_name(path: Path) -> str:
     return path.resolve().parent.name if path.name == "config.gin" else path.stem
 
 
+def _upgraded(stored_text: str) -> str:
+    """A run's config.gin, with what it ran with in a setting that it lacks and whose default is something else."""
+    if "pisac.gym_env.load." in stored_text and "pisac.gym_env.load.always_render" not in stored_text:
+        return f"{stored_text}\npisac.gym_env.load.always_render = True\n"
+    return stored_text
+
+
 def read_file(path: Path, includers: tuple[Path, ...] = ()) -> Config:
-    text = syntax.read_text(path)
-    stored = text.startswith(STORED_HEADER)
-    shipped = path.resolve().is_relative_to(PRESETS)
-    folders = [] if shipped else [path.resolve().parent, *(_recorded_folders(path.parent) if stored else [])]
-    config = from_text(text, path.name if shipped else str(path), path.parent, (*includers, path.resolve()))
-    marks: dict[str, Any] = {"shipped": True} if shipped or stored else {}
-    if path.resolve().parent == PRESETS / "defaults":
-        marks["yields"] = True
-    config = dataclasses.replace(config, bindings=tuple(dataclasses.replace(b, **marks) for b in config.bindings))
-    return Config(folders=tuple(folders)) + config
+    text, place = syntax.read_text(path), path.resolve()
+    if place.is_relative_to(PRESETS):
+        config = from_text(text, path.name, path.parent, (*includers, place))
+        config = _marked(config, shipped=True)
+        if place.parent == PRESETS / "defaults":
+            config = _marked(config, yields=True)
+        return dataclasses.replace(config, presets=(place.stem,) if place.parent == PRESETS else ())
+    if text.startswith(STORED_HEADER):
+        config = from_text(_upgraded(text), str(path), path.parent, (*includers, place))
+        folders = (place.parent, *_recorded_folders(path.parent))
+        return Config(folders=folders) + _marked(config, shipped=True, stored=True)
+    return Config(folders=(place.parent,)) + from_text(text, str(path), path.parent, (*includers, place))
+
+
+def _marked(config: Config, **marks: Any) -> Config:
+    return dataclasses.replace(config, bindings=tuple(dataclasses.replace(b, **marks) for b in config.bindings))
 
 
 def _recorded_folders(run: Path) -> list[Path]:
@@ -147,16 +217,16 @@ def from_text(text: str, source: str, folder: Path = Path(), includers: tuple[Pa
 
 
 def from_assignment(text: str, origin: str = "--set") -> Config:
-    """`NAME=VALUE`, where a plain name belongs to `train_eval` and a bare word is a string."""
+    """`NAME=VALUE` or `NAME+=LIST`, where a plain name belongs to `train_eval` and a bare word is a string."""
     key, equals, typed = (part.strip() for part in text.partition("="))
     if not equals or not key or not typed:
         raise InputError(f"{origin} takes NAME=VALUE, not {text!r}.")
-    target, _, argument = key.replace("-", "_").rpartition(".")
+    target, _, argument = key.removesuffix("+").strip().replace("-", "_").rpartition(".")
     target = target or TARGET
     value = syntax.parse_value(typed)
     if is_train_eval(target) and argument in FIELDS and type(value) in (int, float) and _is_text(FIELDS[argument].type):
         value = typed  # To Python the schedule 500_8000 is a number.
-    return Config((syntax.binding(target, argument, value, origin),))
+    return Config((syntax.binding(target, argument, value, origin, adds=key.endswith("+")),))
 
 
 def _is_text(annotation: Any) -> bool:
@@ -200,9 +270,27 @@ def for_task(task: str, config: Config) -> Config:
             raise InputError(
                 f"{binding.origin} sets {setting} to {binding.value!r}, but the task is {task}. Make them agree."
             )
-    file = task_file(f"{domain}-{name}")
-    defaults = read_file(file) if file else Config()
-    return plain("the task", domain_name=domain, task_name=name) + defaults + config
+    first = plain("the task", domain_name=domain, task_name=name)
+    if file := task_file(f"{domain}-{name}"):
+        first += read_file(file)
+    if own_loader:
+        first += _marked(from_assignment(f"pisac.dm_control_env.load.episode_length={LONGEST_EPISODE}"), shipped=True)
+    # What a preset suggests for this task comes after what it suggests for all, and before any other config.
+    suggested = tuple(binding for binding in config.bindings if binding.yields)
+    for preset in config.presets:
+        suggested += _suggestions_for_task(preset, f"{domain}-{name}")
+    others = tuple(binding for binding in config.bindings if not binding.yields)
+    return first + dataclasses.replace(config, bindings=suggested + others)
+
+
+def _suggestions_for_task(preset: str, task: str) -> tuple[Binding, ...]:
+    """From the preset's TOML file in `defaults/`, if it has one."""
+    path = PRESETS / "defaults" / f"{preset}.toml"
+    config = Config()
+    for group in tomllib.loads(path.read_text("utf-8"))["groups"] if path.exists() else ():
+        if task in group["tasks"]:
+            config += from_text("\n".join(group["bindings"]), path.name)
+    return _marked(config, shipped=True, yields=True).bindings
 
 
 def format_config(imports: Iterable[str], settings: dict[str, Any]) -> str:
@@ -220,7 +308,7 @@ def format_config(imports: Iterable[str], settings: dict[str, Any]) -> str:
 def read_stored(path: Path) -> dict[str, Any]:
     """The settings in a run's config.gin by key, with defaults for plain ones that it lacks. Imports nothing."""
     stored = {f"{TARGET}.{name}": field.default for name, field in FIELDS.items()}
-    for statement in syntax.parse(syntax.read_text(path), str(path)):
+    for statement in syntax.parse(_upgraded(syntax.read_text(path)), str(path)):
         if isinstance(statement, Binding):
             key = f"{TARGET}.{statement.argument}" if is_train_eval(statement.target) else statement.key
             stored[key] = statement.value
@@ -230,7 +318,7 @@ def read_stored(path: Path) -> dict[str, Any]:
 @functools.cache
 def part_defaults() -> dict[str, Any]:
     """The default of every setting of pisac's own parts, by key. It is a file, since the parts need TensorFlow."""
-    return {key: value for key, value in read_stored(PART_DEFAULTS).items() if not key.startswith(TARGET)}
+    return {binding.key: binding.value for binding in read_file(PART_DEFAULTS).bindings}
 
 
 def without_hooks(settings: dict[str, Any], hooks: list[str]) -> dict[str, Any]:

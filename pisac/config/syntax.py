@@ -16,6 +16,8 @@ MAX_FILE_BYTES = 1_000_000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _STRING_OR_COMMENT = "|".join([*(rf"{q * 3}(?:\\.|[^\\])*?{q * 3}" for q in "'\""), _QUOTED, r"#[^\n]*"])
+_ADDS = "__adds"  # Gin has no `+=`, so its parser gets `name += x` as `name__adds = x`.
+_ADDABLE = ("objectives", "hooks", "augmentations")
 _MACRO = r"(.+)/(?:gin\.)?macro"
 _PARSE_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration)
 
@@ -51,6 +53,13 @@ class Binding:
     origin: str = ""  # Where it was written, for messages.
     shipped: bool = False  # Written by pisac and not by the user, so never worth a warning.
     yields: bool = False  # A size or rate that an agent's preset suggests. Any other config wins over it.
+    stored: bool = False  # Read from a run's config.gin. It counts as shipped, too.
+    adds: bool = False  # Written with `+=`: its items join the list.
+
+    @property
+    def chosen(self) -> bool:
+        """Whether the user chose this value, by typing it or by naming a run's config."""
+        return self.stored or not self.shipped
 
     @property
     def key(self) -> str:
@@ -119,15 +128,19 @@ def sub_outside_strings(pattern: str, replacement: str, text: str) -> str:
     return re.sub(f"({_STRING_OR_COMMENT})|{pattern}", lambda match: match[1] or replacement, text, flags=re.M | re.S)
 
 
-def binding(target: str, argument: str, value: Any, origin: str) -> Binding:
+def binding(target: str, argument: str, value: Any, origin: str, adds: bool = False) -> Binding:
     """`NAME/macro.value = …` is gin's long form of `NAME = …`."""
-    macro = re.fullmatch(_MACRO, target) if argument == "value" else None
-    return Binding(macro[1], "", value, origin) if macro else Binding(target, argument, value, origin)
+    if adds and not (argument in _ADDABLE and target.endswith("train_eval")):
+        raise InputError(f"{origin}: `+=` adds only to train_eval's {', '.join(_ADDABLE)}. Write `=` here.")
+    if argument == "value" and (macro := re.fullmatch(_MACRO, target)):
+        return Binding(macro[1], "", value, origin)
+    return Binding(target, argument, value, origin, adds=adds)
 
 
 def parse(text: str, source: str) -> list[Binding | Import | Include]:
     """The statements of a gin file. `source` names it in messages."""
     text = sub_outside_strings("\N{NO-BREAK SPACE}", " ", text)
+    text = sub_outside_strings(r"[ \t]*\+=", f"{_ADDS} =", text)
     # Indentation means something only in a `name:` block; elsewhere an uneven one would trip Python's tokenizer.
     if sub_outside_strings(r"^[ \t]*[\w./]+[ \t]*:[ \t]*(?=#|$)", "", text) == text:
         text = sub_outside_strings(r"^[ \t]+", "", text)
@@ -140,7 +153,8 @@ def parse(text: str, source: str) -> list[Binding | Import | Include]:
         origin = f"{source}, line {statement.location.line_num}"
         if isinstance(statement, config_parser.BindingStatement):
             target = "/".join(filter(None, [statement.scope, statement.selector]))
-            statements.append(binding(target, statement.arg_name, statement.value, origin))
+            adds = (statement.arg_name or target).endswith(_ADDS)
+            statements.append(binding(target, statement.arg_name.removesuffix(_ADDS), statement.value, origin, adds))
         elif isinstance(statement, config_parser.ImportStatement):
             if statement.module.startswith("__gin__"):
                 raise InputError(f"{origin}: dynamic registration is not supported. Use @gin.configurable.")
@@ -152,7 +166,8 @@ def parse(text: str, source: str) -> list[Binding | Import | Include]:
 
 def _syntax_message(error: Exception, text: str, source: str) -> str:
     if isinstance(error, SyntaxError):
-        return f"{source}, line {error.lineno}: gin syntax error at {(error.text or '').strip()!r}. {error.msg}"
+        line = (error.text or "").strip().replace(f"{_ADDS} =", " +=")
+        return f"{source}, line {error.lineno}: gin syntax error at {line!r}. {error.msg}"
     if isinstance(error, tokenize.TokenError):
         return f"{source}, line {len(text.splitlines())}: gin syntax error. The text ends inside a bracket or quote."
     return f"{source}: gin syntax error ({error})."
@@ -197,6 +212,12 @@ def map_leaves(function: Any, value: Any) -> Any:
     if isinstance(value, dict):
         return {map_leaves(function, key): map_leaves(function, item) for key, item in value.items()}
     return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found
 
 
 def format_value(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,13 @@ def direct(function: tf.types.experimental.ConcreteFunction) -> Callable[..., An
     """Calls a traced function of flat tensors without TensorFlow's checks, which cost as much as a small network."""
     captured = function.captured_inputs
     return lambda *tensors: function._call_flat(list(tensors), captured)
+
+
+def unseeded_draws(function: tf.types.experimental.ConcreteFunction) -> list[str]:
+    """The names of a traced function's ops that draw from TensorFlow's own generator, whose state nothing can save."""
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return [node.name for node in nodes if re.match("Random|Multinomial|(Parameterized)?TruncatedNormal", node.op)]
 
 
 def _declare_variable_shapes(graph: tf.Graph) -> None:
@@ -66,6 +74,9 @@ class UpdateGraph:
     def trainable_variables(self) -> list[tf.Variable]:
         """Those that the graph reads, wherever they are kept."""
         return list(self._concrete.trainable_variables) if self._concrete else []
+
+    def unseeded_draws(self) -> list[str]:
+        return unseeded_draws(self._concrete) if self._concrete else []
 
     def compiles_with_xla(self) -> bool:
         """As far as the stage at which a GPU's own compilers and libraries have had their say."""

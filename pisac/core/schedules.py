@@ -10,11 +10,11 @@ from pisac.config.schedules import Segment, parse_schedule
 Scheduled = Callable[[tf.Tensor], tf.Tensor]
 
 
-def scheduled(base: float, schedule: str | None) -> Scheduled:
-    """The function from a gradient step to `base` times the schedule's factor."""
+def scheduled(base: float, schedule: str | None = None, updates: int | None = None) -> Scheduled:
+    """The function from a gradient step to `base` times the schedule's factor, in a run of that many `updates`."""
     if schedule is None:
         return lambda step: tf.constant(base, tf.float32)
-    first, *later = parse_schedule(schedule)
+    first, *later = parse_schedule(schedule, updates)
     warm_up = Segment("berp" if first.kind == "berp" else "lerp", 0, first.scale, first.step + first.count)
 
     def value(step: tf.Tensor) -> tf.Tensor:

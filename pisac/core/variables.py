@@ -16,34 +16,47 @@ from pisac.core import seeds
 Variables = dict[str, tf.Variable]
 
 
-def named(root: Any, prefix: str = "") -> Variables:
-    """Every variable under `root`, once, by its shortest path of attributes: `convs/0/kernel`.
-
-    Keras's own names count the layers made so far in the process, so they cannot serve.
-    """
+def _walk(root: Any, prefix: str = "") -> dict[str, Any]:
+    """Everything that TensorFlow tracks under `root`, once, by its shortest path of attributes."""
     found, seen, queue = {}, {id(root): root}, collections.deque([(prefix, root)])
     while queue:
         path, node = queue.popleft()
+        found[path] = node
         if isinstance(node, tf.Variable):
-            found[path] = node
             continue
         for name, child in tf.train.TrackableView.children(node).items():
             if id(child) not in seen:
                 seen[id(child)] = child
                 queue.append((f"{path}/{name}".lstrip("/"), child))
-    return dict(sorted(found.items()))
+    return found
+
+
+def named(root: Any, prefix: str = "") -> Variables:
+    """Every variable under `root`, once, by its shortest path of attributes: `convs/0/kernel`.
+
+    Keras's own names count the layers made so far in the process, so they cannot serve.
+    """
+    nodes = _walk(root, prefix)
+    return {path: nodes[path] for path in sorted(nodes) if isinstance(nodes[path], tf.Variable)}
 
 
 def of_attributes(root: Any, attributes: Sequence[str], prefix: str) -> Variables:
     return {path: v for name in attributes for path, v in named(getattr(root, name), f"{prefix}/{name}").items()}
 
 
-def only_trainable(variables: Variables) -> Variables:
-    return {name: variable for name, variable in variables.items() if variable.trainable}
+def only_trainable(variables: Variables, root: Any) -> Variables:
+    """Those of `root`'s `variables` that learn. A Keras layer's `trainable = False` leaves its variables' flags on."""
+    frozen = {
+        id(variable)
+        for node in _walk(root).values()
+        if isinstance(node, tf.keras.layers.Layer) and not node.trainable
+        for variable in named(node).values()
+    }
+    return {name: variable for name, variable in variables.items() if variable.trainable and id(variable) not in frozen}
 
 
 def trainable(root: Any, prefix: str = "") -> Variables:
-    return only_trainable(named(root, prefix))
+    return only_trainable(named(root, prefix), root)
 
 
 def under(paths: Sequence[str], variables: dict[str, Any]) -> dict[str, Any]:
@@ -54,10 +67,30 @@ def under(paths: Sequence[str], variables: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def untrainable(enabled: bool = True) -> Iterator[None]:
-    """Variables that are made inside get no gradient and no optimiser."""
+    """Variables that are made inside get no gradient and no optimiser.
+
+    They are marked only at the end. Keras would list one that is born so twice, and then fail to load a weights file.
+    """
+    made = []
 
     def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-        return next_creator(**(options | {"trainable": False} if enabled else options))
+        made.append(next_creator(**options))
+        return made[-1]
+
+    with tf.variable_creator_scope(create):
+        yield
+    for variable in made if enabled else ():
+        variable._trainable = False  # TensorFlow has no public way to set it.
+
+
+@contextlib.contextmanager
+def sizes_checked(check: Callable[[tuple[int, ...]], None]) -> Iterator[None]:
+    """Inside, `check` gets the shape of each Keras weight before that takes any memory."""
+
+    def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+        if options.get("shape") is not None:
+            check(tuple(options["shape"]))
+        return next_creator(**options)
 
     with tf.variable_creator_scope(create):
         yield

@@ -148,12 +148,13 @@ class RandomConvolution(Augmentation):
         rows, height, width, _ = images.shape
         stack, channels = self.context.frame_stack, self.context.channels
         # With the rows as channels, one depthwise convolution gives each row a kernel of its own.
-        x = tf.transpose(tf.reshape(images, [rows, height, width, stack, channels]), [3, 1, 2, 0, 4])
+        x = tf.reshape(tf.cast(images, tf.float32), [rows, height, width, stack, channels])
+        x = tf.transpose(x, [3, 1, 2, 0, 4])
         x = tf.reshape(x, [stack, height, width, rows * channels])
         for axis, size in ((1, height), (2, width)):
             x = tf.gather(x, np.pad(np.arange(size), 1, "edge"), axis=axis)
         kernels = tf.reshape(parameters, [3, 3, rows * channels, channels]) / 255
-        x = tf.nn.depthwise_conv2d(tf.cast(x, tf.float32), kernels, [1, 1, 1, 1], "VALID")
+        x = tf.nn.depthwise_conv2d(x, kernels, [1, 1, 1, 1], "VALID")
         x = tf.add_n(tf.unstack(tf.reshape(x, [stack, height, width, rows, channels, channels]), axis=4))
         return tf.reshape(tf.transpose(255 * tf.sigmoid(x), [3, 1, 2, 0, 4]), images.shape)
 
@@ -182,7 +183,7 @@ class Overlay(Augmentation):
         return self._pictures[generator.integers(0, len(self._pictures), rows)]
 
     def apply(self, images: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
-        pictures = tf.cast(tf.tile(parameters, [1, 1, 1, self.context.frame_stack]), tf.float32)
+        pictures = tf.tile(tf.cast(parameters, tf.float32), [1, 1, 1, self.context.frame_stack])
         return (1 - self._opacity) * tf.cast(images, tf.float32) + self._opacity * pictures
 
 

@@ -60,8 +60,11 @@ class Replay:
     def add_episode(self, episode: Episode, finished: bool = True, first_step: int | None = None) -> None:
         """From the next step on, or else from `first_step`. Then the caller must set `steps` afterwards."""
         first_step = self.steps = self.steps if first_step is None else first_step
-        # A run that sees pixels alone may learn from episodes that have states too.
-        images, actions, rewards, discounts, states = *episode[:4], episode.states[:, : self.state_size]
+        # A run that sees only pixels, or only states, may learn from episodes that have both.
+        images, actions, rewards, discounts, states = episode
+        if not self._images.size:
+            images = np.zeros((len(images), *self.image_shape), np.uint8)
+        states = states[:, : self.state_size]
         self.start_episode(images[0], states[0], first_step % self.lanes)
         for t in range(episode.steps):
             self.steps, last = first_step + t * self.lanes, finished and t + 1 == episode.steps

@@ -1,6 +1,7 @@
 """Atari games, with the preprocessing of Mnih et al. (2015) that settings do not cover."""
 
 import re
+import sys
 from typing import Any
 
 import gymnasium
@@ -11,35 +12,46 @@ from pisac.errors import InputError
 _MOST_NOOPS = 30
 
 
-def is_game(environment_id: str) -> bool:
+def looks_like_game(environment_id: str) -> bool:
     return bool(re.fullmatch(r"ALE/.*|\w+NoFrameskip-v\d", environment_id))
+
+
+def is_game(environment: gymnasium.Env) -> bool:
+    """By what made it, since one game has many IDs."""
+    return str(environment.spec.entry_point).startswith("ale_py")
+
+
+def silence() -> None:
+    """Keeps the emulator, if it is loaded, from printing its banner."""
+    if ale_py := sys.modules.get("ale_py"):
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 class _Preprocessed(gymnasium.Wrapper):
     """An episode starts after up to 30 idle frames. An image is the maximum of two frames, since sprites flicker."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        screen, info = self.env.reset(seed=seed, options=options)
-        self._screens = screen, screen
+        self._screen, info = self.env.reset(seed=seed, options=options)
+        self._image = self._screen
         for _ in range(np.random.default_rng(seed).integers(_MOST_NOOPS + 1)):
-            screen, *_, info = self.step(0)
-        return screen, info
+            *_, info = self.step(0)
+        return self._image, info
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self._screens = self._screens[1], result[0]
-        return result
+        screen, *outcome = self.env.step(action)
+        self._image = np.maximum(self._screen, screen) if screen.ndim > 1 else screen  # The RAM is no picture.
+        self._screen = screen
+        return self._image, *outcome
 
     def render(self) -> Any:
-        return np.maximum(*self._screens)
+        return self._image if self._image.ndim > 1 else self.env.render()
 
 
-def make(environment_id: str, options: dict[str, Any]) -> gymnasium.Env:
-    """It steps a frame at a time, so `action_repeat` is the frame skip."""
-    try:
-        import ale_py
-    except ImportError:
-        raise InputError("Atari needs an extra: run `scripts/setup atari`, or `pip install 'pisac[atari]'`.") from None
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    defaults: dict[str, Any] = {"frameskip": 1, "render_mode": "rgb_array", "disable_env_checker": True}
-    return _Preprocessed(gymnasium.make(environment_id, **defaults | options))
+def frame_by_frame(environment: gymnasium.Env, options: dict[str, Any]) -> gymnasium.Env:
+    """The same game without a frame skip of its own, so that `action_repeat` is the only one, and frames are true."""
+    if options.get("frameskip", 1) != 1:
+        raise InputError(
+            "environment_kwargs may not hold 'frameskip', since no count would show it. Set action_repeat."
+        )
+    environment.close()
+    return _Preprocessed(gymnasium.make(environment.spec, frameskip=1))

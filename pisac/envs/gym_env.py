@@ -1,17 +1,20 @@
 """Gymnasium tasks from pixels."""
 
 import contextlib
+import importlib.util
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
+import gymnasium
 import numpy as np
-from PIL import Image
 
+from pisac.config.settings import LONGEST_EPISODE
 from pisac.config.values import Count
-from pisac.envs import distractors, renderer
+from pisac.envs import atari, distractors, observations, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, describe, suggest, users_line
@@ -19,36 +22,13 @@ from pisac.errors import InputError, describe, suggest, users_line
 _MOST_ACTIONS = 4096
 
 
-def to_rgb(image: Any) -> np.ndarray:
-    """uint8 [H, W, 3] from grey, RGB or RGBA, channels first or last, integers or floats from 0 to 1."""
-    image = np.asarray(image)
-    shape = image.shape
-    if image.ndim == 2:
-        image = image[..., None]
-    if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
-        image = np.moveaxis(image, 0, 2)
-    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
-        raise InputError(f"The environment's render() gave shape {shape}. It must give an image, such as (H, W, 3).")
-    if image.dtype != np.uint8:
-        top = 1 if image.dtype.kind == "f" else 255
-        if not (image.min() >= 0 and image.max() <= top):
-            raise InputError(f"The environment's render() gave {image.dtype} values outside 0 to {top}. Give uint8.")
-        image = np.rint(image * (255 / top)).astype(np.uint8)
-    return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else image[..., :3]
-
-
-def _image_in(observation: Any) -> np.ndarray:
-    """The observation, or the first of its entries that is an image."""
-    for entry in observation.values() if isinstance(observation, dict) else [observation]:
-        if np.ndim(entry) in (2, 3) and sorted(np.shape(entry))[-2] > 4:
-            return entry
-    raise InputError("The environment has neither a render() that gives an image, nor an image as its observation.")
-
-
 class GymSimulator:
-    def __init__(self, environment: Any) -> None:
-        self._environment = environment
+    """A Gymnasium task. Its image is made of the observation's `image_keys`, or without any by its `render()`."""
+
+    def __init__(self, environment: Any, image_keys: Sequence[str], state_keys: Sequence[str]) -> None:
+        self._environment, self.image_keys, self._state_keys = environment, image_keys, state_keys
         self._mujoco = getattr(environment.unwrapped, "mujoco_renderer", None)
+        self.is_atari = atari.is_game(environment)
         space = environment.action_space
         self.discrete = hasattr(space, "n")
         self.minimum = np.zeros(space.n) if self.discrete else space.low.ravel()
@@ -63,17 +43,28 @@ class GymSimulator:
         self._observation, reward, terminated, truncated, _ = self._environment.step(own)
         return float(reward), 0.0 if terminated else 1.0, bool(terminated or truncated)
 
-    def state(self) -> dict[str, np.ndarray]:
-        import gymnasium
+    def _entries(self) -> dict[str, tuple[Any, Any]]:
+        return observations.entries(self._environment.observation_space, self._observation)
 
-        return {"observation": gymnasium.spaces.flatten(self._environment.observation_space, self._observation)}
+    def state(self) -> dict[str, np.ndarray]:
+        entries = self._entries()
+        return {key: gymnasium.spaces.flatten(*entries[key]) for key in self._state_keys}
 
     def render(self, height: int, width: int, distractors: Sequence[Distractor]) -> np.ndarray:
-        image = None
-        with contextlib.suppress(NotImplementedError), self._own_context():
-            image = self._environment.render() if self._environment.render_mode else None
-        picture = Image.fromarray(to_rgb(_image_in(self._observation) if image is None else image))
-        return np.asarray(picture.resize((width, height), Image.Resampling.BOX))
+        keys = self.image_keys
+        if not keys:
+            with contextlib.suppress(NotImplementedError), self._own_context():
+                if self._environment.render_mode and (image := self._environment.render()) is not None:
+                    return observations.tile([observations.to_rgb(image, "The task's render()")], height, width)
+            keys = [name for name, (space, _) in self._entries().items() if observations.is_image(space)][:1]
+        if not keys:
+            raise InputError(
+                "The task has neither a render() that gives an image, nor an image in its observation. "
+                "Add --config state to learn from its numbers."
+            )
+        entries = self._entries()
+        pictures = [plane for key in keys for plane in observations.planes(entries[key][1], key, entries[key][0])]
+        return observations.tile(pictures, height, width)
 
     def close(self) -> None:
         with self._own_context() as viewer:
@@ -94,21 +85,45 @@ class GymSimulator:
 
 
 def _make(environment_id: str, options: dict[str, Any]) -> Any:
-    import gymnasium
-
-    # Gymnasium's own checker would reject the float and channel-first images that `to_rgb` converts.
+    if ":" not in environment_id and environment_id not in gymnasium.registry and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")  # It registers the Atari games.
+    atari.silence()
+    # Gymnasium's own checker would reject the float and channel-first images that are converted here.
     options = {"disable_env_checker": True} | options
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*render_mode")
-            return gymnasium.make(environment_id, **{"render_mode": "rgb_array"} | options)
+            environment = gymnasium.make(environment_id, **{"render_mode": "rgb_array"} | options)
     except (TypeError, gymnasium.error.Error) as error:
         if "render_mode" not in str(error):
             raise
-        return gymnasium.make(environment_id, **options)  # It may still have images as its observations.
+        environment = gymnasium.make(environment_id, **options)  # It may still have images as its observations.
+    return atari.frame_by_frame(environment, options) if atari.is_game(environment) else environment
 
 
-@gin.configurable(module="pisac.gym_env", allowlist=["episode_length", "environment_kwargs"])
+def _unknown(environment_id: str) -> InputError:
+    name = environment_id.rpartition(":")[2]
+    old_gym = sys.modules.get("gym")
+    if old_gym and name in {spec.id for spec in old_gym.envs.registry.values()}:
+        cause = "It is registered only with the retired `gym` package. Wrap it for Gymnasium, as Shimmy does."
+    elif atari.looks_like_game(name) and not importlib.util.find_spec("ale_py"):
+        cause = "Atari needs an extra: run `scripts/setup atari`, or `pip install 'pisac[atari]'`."
+    else:
+        cause = f"{suggest(name, gymnasium.registry)} A task of another package is named gym:MODULE:ID.".strip()
+    return InputError(f"Gymnasium has no task '{name}'. {cause}")
+
+
+def _draw_without_a_screen() -> None:
+    # SDL takes its driver's name in any letter case, and highway-env stops drawing if it finds 'dummy' in this one.
+    if os.environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
+        os.environ["SDL_VIDEODRIVER"] = "Dummy"
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+@gin.configurable(
+    module="pisac.gym_env", allowlist=["episode_length", "environment_kwargs", "observation_keys", "always_render"]
+)
 def load(
     environment_id: str,
     frame_shape: tuple[int, int, int] = (84, 84, 3),
@@ -116,27 +131,22 @@ def load(
     action_repeat: int = 4,
     distractor: Any = None,
     seed: int = 0,
-    episode_length: Count = 1000,
+    episode_length: Count | None = None,
     environment_kwargs: dict | None = None,
     inputs: str = "pixels",
     distractor_strength: float = 1.0,
+    observation_keys: tuple[str, ...] | None = None,
+    always_render: bool = False,
 ) -> PixelEnvironment:
     """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
 
     Args:
-        episode_length: The most frames in an episode. The task's own limit also holds.
+        episode_length: The most frames in an episode. None is the task's own limit, or 108,000 if it states none.
         environment_kwargs: For `gymnasium.make`.
+        observation_keys: The entries of a Dict or Tuple observation that the agent gets. None is all.
+        always_render: Shows the agent `render()`, even if the task observes images. Those then count as numbers.
     """
-    for variable, value in (
-        ("SDL_VIDEODRIVER", "dummy"),
-        ("SDL_AUDIODRIVER", "dummy"),
-        ("PYGAME_HIDE_SUPPORT_PROMPT", "1"),
-    ):
-        os.environ.setdefault(variable, value)
-    import gymnasium
-
-    from pisac.envs import atari
-
+    _draw_without_a_screen()
     name = f"gym:{environment_id}"
     if frame_shape[2] not in (1, 3):
         raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
@@ -147,12 +157,9 @@ def load(
     with contextlib.suppress(InputError):  # Most tasks need no OpenGL, but MuJoCo must learn of it before it loads.
         renderer.choose()
     try:
-        make = atari.make if atari.is_game(environment_id) else _make
-        environment = make(environment_id, environment_kwargs or {})
+        environment = _make(environment_id, environment_kwargs or {})
     except gymnasium.error.UnregisteredEnv:
-        raise InputError(
-            f"Gymnasium has no task '{environment_id}'. {suggest(environment_id, gymnasium.registry)}"
-        ) from None
+        raise _unknown(environment_id) from None
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Cannot make {name}: {describe(error)}{users_line(error)}") from error
     space = environment.action_space
@@ -163,11 +170,13 @@ def load(
         )
     if continuous and not space.is_bounded():
         raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
-    simulator = GymSimulator(environment)
+    keys = observations.choose(environment.observation_space, observation_keys, inputs, always_render)
+    simulator = GymSimulator(environment, *keys)
     simulator.reset(seed)
     if inputs != "state":
         if hasattr(environment.unwrapped, "mujoco_renderer"):
             renderer.choose()
         simulator.render(*frame_shape[:2], ())
-    frames = min(episode_length, environment.spec.max_episode_steps or episode_length)
+    limits = [limit for limit in (episode_length, environment.spec.max_episode_steps) if limit]
+    frames = min(limits, default=LONGEST_EPISODE)
     return PixelEnvironment(simulator, frame_shape, frame_stack, action_repeat, frames, looks, seed, inputs)

@@ -117,7 +117,7 @@ class PixelEnvironment(py_environment.PyEnvironment):
         if not 0 < (size := sum(state[key].size for key in keys)) <= _LARGEST_STATE:
             raise InputError(
                 f"inputs={self._inputs!r} needs a state of 1 to {_LARGEST_STATE:,} numbers, and this task's own "
-                f"observation has {size:,}. Set inputs='pixels'."
+                f"observation gives {size:,}. Set inputs='pixels'."
             )
         return keys
 

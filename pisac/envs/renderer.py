@@ -59,7 +59,7 @@ def _candidates() -> list[dict[str, str]]:
 
 
 def _in_child(task: str, variables: dict[str, str]) -> subprocess.CompletedProcess:
-    command = [sys.executable, "-m", __name__, task]
+    command = [sys.executable, "-P", "-m", __name__, task]  # -P: no file in the working directory is imported.
     try:
         return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
     except subprocess.TimeoutExpired:

@@ -31,7 +31,7 @@ class CEB(Objective):
         smooth_mode: 'b' adds y1's residual information, 'bc' its predictive information too, None neither.
         temperature: Divides the contrastive logits.
         ood_log_density: One more logit, for a future that is not in the batch.
-        use_target_encoder: The target encoder is the backward one, and x1 is y0, which saves a pass.
+        use_target_encoder: The target encoder is the backward one. If `n_step` is K, x1 is y0, which saves a pass.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class CEB(Objective):
         self._weight, self._smoothing_weight, self._smooth_mode = loss_weight, forward_smoothing_weight, smooth_mode
         self._temperature = temperature
         self._extra_logit = None if ood_log_density is None else ood_log_density / temperature
-        self._beta = scheduled(s.ceb_beta, s.ceb_beta_schedule)
+        self._beta = scheduled(s.ceb_beta, s.ceb_beta_schedule, context.updates)
         self.views = {"y0": s.frame_stack, "y1": s.frame_stack + 1} if smooth_mode else {"y0": s.frame_stack}
         if (s.e_head_ctor is None) != (s.b_head_ctor is None) and context.feature_dim != s.ceb_feature_dim:
             raise InputError(
@@ -62,9 +62,8 @@ class CEB(Objective):
         self.reads_target_encoder = use_target_encoder
         if not use_target_encoder:
             self.backward_encoder = context.make_encoder(s.b_ctor, learned=s.enc_ema_tau is None)
-        elif smooth_mode or s.n_step != s.frame_stack:
-            raise InputError("CEB.use_target_encoder needs smooth_mode=None, and n_step equal to frame_stack.")
-        else:
+        self._future_is_x1 = use_target_encoder and not smooth_mode and s.n_step == s.frame_stack
+        if self._future_is_x1:
             self.views = {}
         self.forward_head = _make_head(s.e_head_ctor, context.feature_dim, actions, s.ceb_feature_dim, "forward_head")
         self.backward_head = _make_head(s.b_head_ctor, context.feature_dim, rewards, s.ceb_feature_dim, "backward_head")
@@ -75,11 +74,11 @@ class CEB(Objective):
                 self.reward_decoder = _built(RewardDecoder(z.shape[1], s.frame_stack), z)
         if s.train_next_frame_decoder:
             self.probe = _built(SimpleDeconv(context.observation_shape), z)
-            self.probe_optimizer = Adam(variables.trainable(self.probe), scheduled(_PROBE_LEARNING_RATE, None))
+            self.probe_optimizer = Adam(variables.trainable(self.probe), scheduled(_PROBE_LEARNING_RATE))
 
     def future(self, batch: Batch) -> tf.Tensor:
         """y0's images."""
-        return batch.views["x1" if self.reads_target_encoder else "y0"]
+        return batch.views["x1" if self._future_is_x1 else "y0"]
 
     def forward(self, features: tf.Tensor, batch: Batch) -> Gaussian:
         """e(z|x0)."""
@@ -90,7 +89,7 @@ class CEB(Objective):
     def backward(self, view: str, batch: Batch) -> Gaussian:
         """b(z|y0) or b(z|y1)."""
         if self.reads_target_encoder:
-            features = self._context.target_features(self.future(batch))
+            features = self._context.target_features(self.future(batch) if view == "y0" else batch.views[view])
         else:
             learns = bool(variables.trainable(self.backward_encoder))
             features = devices.encode(self.backward_encoder, batch.views[view], learns)

@@ -27,6 +27,7 @@ class Context:
     # Images -> their features by the target encoder. For the view 'x1' that is the agent's own pass, and costs nothing.
     target_features: Callable[[tf.Tensor], tf.Tensor]
     settings: Settings
+    updates: int  # In the whole run, for schedules.
 
 
 @dataclasses.dataclass

@@ -1,13 +1,17 @@
 """Self-predictive representations (Schwarzer et al., 2021), with a dense model in place of their convolutional one."""
 
+from typing import Annotated
+
 import gin
 import tensorflow as tf
 
-from pisac.config.values import Fraction, Size
+from pisac.config.values import Fraction, Rule, Size
 from pisac.core import devices, losses, variables
 from pisac.core.types import Batch, Noise
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
+
+Horizon = Annotated[int, Rule("from 1 to 32", lambda value: 1 <= value <= 32)]
 
 
 @gin.configurable(module="pisac.objectives", denylist=["context"])
@@ -20,7 +24,7 @@ class SPR(Objective):
         tau: How fast the slow encoder and its projection follow.
     """
 
-    def __init__(self, context: Context, horizon: Size = 5, hidden: Size = 256, tau: Fraction = 0.05) -> None:
+    def __init__(self, context: Context, horizon: Horizon = 5, hidden: Size = 256, tau: Fraction = 0.05) -> None:
         super().__init__()
         self._context, self._tau, self.horizon = context, tau, horizon
         self.views = {f"spr{step}": step for step in range(1, horizon + 1)}

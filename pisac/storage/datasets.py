@@ -1,117 +1,131 @@
-"""Folders of episodes to learn from, as pisac, Dreamer, DrQ-v2 and V-D4RL store them. See docs/agents.md."""
+"""A folder of episodes to learn from: what it holds, and how its actions fit a task."""
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import h5py
 import numpy as np
 
-from pisac import machine
+from pisac.core.types import Spaces
 from pisac.errors import InputError
-from pisac.storage import episodes, files
+from pisac.storage import layouts
 from pisac.storage.episodes import Episode
 from pisac.storage.run_dir import RunDir
 
 _SUFFIXES = (".npz", ".hdf5", ".h5")
-_FIRST = 0  # Of dm_env's step types.
+_SLACK = 1e-3
+_MOST_ACTIONS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     folder: Path
     paths: list[Path]
+    layout: layouts.Layout
     steps: list[int]  # By episode.
+    whole_steps: list[int]  # The same, without the episodes that are only pieces.
     image_shape: tuple[int, ...]
-    action_dim: int
     action_range: tuple[np.ndarray, np.ndarray]
+    integer_actions: bool
     state_size: int  # That all episodes have.
-    mean_return: float
+    mean_return: float  # Of the whole episodes, if there are any.
     digest: str
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.action_range[0])
+
+    def summary(self) -> str:
+        count = f"{len(self.steps):,} episode{'s' if len(self.steps) > 1 else ''}"
+        return f"{count}, {sum(self.steps):,} steps, mean return {self.mean_return:.1f}"
+
+    def own_spaces(self) -> Spaces:
+        """The spaces that the episodes suggest, for a run that has no task."""
+        low, high = self.action_range
+        if self.integer_actions and low[0] >= 0 and high[0] < _MOST_ACTIONS:
+            count = int(high[0]) + 1
+            return Spaces(np.zeros(count), np.ones(count), discrete=True)
+        return Spaces(np.minimum(low, -1), np.maximum(high, 1))
+
+    def action_map(self, spaces: Spaces, task: str) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from stored actions [T, ·] to the agent's [T, A]. Refuses actions that are not `task`'s."""
+        low, high = self.action_range
+        minimum, maximum = np.asarray(spaces.action_minimum), np.asarray(spaces.action_maximum)
+        if self.integer_actions and not spaces.discrete:
+            raise InputError(
+                f"The episodes' actions are integers, which number discrete choices, and {task}'s are continuous. "
+                "Name their task and add --config dqn, or store continuous actions as floats."
+            )
+        if spaces.discrete and self.action_dim == 1 < spaces.action_dim:
+            if not (self.integer_actions and low[0] >= 0 and high[0] < spaces.action_dim):
+                raise InputError(
+                    f"The episodes' actions reach from {low[0]:g} to {high[0]:g}. Those of {task} must be integers "
+                    f"from 0 to {spaces.action_dim - 1}, or one-hot."
+                )
+            return lambda actions: np.eye(spaces.action_dim, dtype=np.float32)[actions[:, 0].astype(int)]
+        if self.action_dim != spaces.action_dim:
+            raise InputError(
+                f"The episodes' actions have size {self.action_dim}, and {task}'s {spaces.action_dim}. Name their task."
+            )
+        if self.layout == "normalized" and not spaces.discrete and np.abs(self.action_range).max() <= 1 + _SLACK:
+            return lambda actions: (maximum + minimum) / 2 + (maximum - minimum) / 2 * actions
+        if np.any(low + _SLACK < minimum) or np.any(high - _SLACK > maximum):
+            raise InputError(
+                f"The episodes' actions reach from {low} to {high}, and {task}'s from {minimum} to {maximum}. "
+                "Store the actions that the simulator got."
+            )
+        return lambda actions: actions
 
     def __iter__(self) -> Iterator[Episode]:
         """One episode is in memory at a time."""
-        return (episode for path in self.paths for episode in read(path))
+        return (recording.episode for recording in layouts.read(self.paths))
+
+
+def _episode_files(folder: Path) -> list[Path]:
+    found = [folder] if folder.is_file() else [*folder.glob("*"), *folder.glob("data/*.hdf5")]  # The last is Minari's.
+    paths = sorted(path for path in found if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."))
+    if not paths:
+        raise InputError(f"{folder} has no episode files (.npz or .hdf5). Name a run, or a folder of such files.")
+    return paths
 
 
 def survey(folder: Path, show: Callable[[int, int], None]) -> Dataset:
     """Checks every file in a folder, or in a run's `episodes/`. `show` gets the files done, and their number."""
-    folder = RunDir(folder).episodes if RunDir(folder).record.exists() else folder
-    found = [folder] if folder.is_file() else folder.glob("*")
-    paths = sorted(path for path in found if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."))
-    if not paths:
-        raise InputError(f"{folder} has no episode files (.npz or .hdf5). Name a run, or a folder of such files.")
-    shapes: dict[str, tuple[int, ...]] = {}
-    facts, digest = [], hashlib.sha256()
-    for done, path in enumerate(paths):
-        for episode in read(path):
-            show(done, len(paths))
-            if not episode.images.size:
-                raise InputError(f"{path} has no images, since its run had inputs='state'. This needs pixels.")
-            for field, shape in (("images", episode.images.shape[1:]), ("actions", episode.actions.shape[1:])):
-                if shapes.setdefault(field, shape) != shape:
-                    raise InputError(
-                        f"{path}: each of its '{field}' is {shape}, but {shapes[field]} in {paths[0].name}."
-                    )
-            bounds = episode.actions.min(axis=0), episode.actions.max(axis=0)
-            facts.append((episode.steps, *bounds, episode.states.shape[1], float(episode.rewards.sum())))
-            for array in episode:
-                digest.update(array.tobytes())
-    steps, lows, highs, states, returns = zip(*facts)
-    sizes = shapes["images"], shapes["actions"][0], (np.min(lows, axis=0), np.max(highs, axis=0)), min(states)
-    return Dataset(folder, paths, list(steps), *sizes, float(np.mean(returns)), digest.hexdigest())
-
-
-def read(path: Path) -> Iterator[Episode]:
-    if path.suffix.lower() == ".npz":
-        arrays = files.read_arrays(path)
-        yield episodes.checked(arrays, path) if "images" in arrays else _with_dummy_row(arrays, path)
-        return
-    try:
-        with h5py.File(path) as file:
-            fields = {name: entry for name, entry in file.items() if isinstance(entry, h5py.Dataset) and entry.shape}
-            yield from _end_to_end(fields, path)
-    except OSError as error:
-        raise files.Damaged(f"{path} is damaged or is not an HDF5 file ({error}).") from None
-
-
-def _end_to_end(fields: dict[str, Any], path: Path) -> Iterator[Episode]:
-    """V-D4RL cuts its files anywhere, so the first and the last episode may be pieces."""
-    if "step_type" not in fields or len({len(field) for field in fields.values()}) > 1:
-        raise _unknown(fields, path)
-    rows = len(fields["step_type"])
-    row_bytes = sum(field.nbytes for field in fields.values()) / max(rows, 1)
-    if (size := rows * row_bytes) > machine.memory_bytes():
-        raise InputError(f"{path} unpacks to {size / 1e9:,.1f} GB, more than this machine's memory. Split it.")
-    cuts = np.unique([0, *np.flatnonzero(np.ravel(fields["step_type"]) == _FIRST), rows])
-    if np.diff(cuts).max(initial=0) < 2:
-        raise InputError(f"{path} holds no whole step: its 'step_type' must be 0 only where an episode starts.")
-    for start, end in zip(cuts, cuts[1:]):
-        if end - start > 1:
-            yield _with_dummy_row({name: field[start:end] for name, field in fields.items()}, path)
-
-
-def _with_dummy_row(arrays: dict[str, np.ndarray], path: Path) -> Episode:
-    """Row t holds the action and reward that led to image t, so row 0's mean nothing."""
-    name = "image" if "image" in arrays else "observation"
-    if not {name, "action", "reward"} <= arrays.keys() or arrays[name].ndim != 4:
-        raise _unknown(arrays, path)
-    # An observation has its channels first, and may be a stack whose newest image comes last.
-    images = arrays[name] if name == "image" else np.moveaxis(arrays[name][:, -3:], 1, -1)
-    reward = np.ravel(arrays["reward"])
-    discount = np.ravel(arrays.get("discount", np.ones(len(reward))))
-    if (terminal := np.ravel(arrays.get("is_terminal", []))).shape == discount.shape:
-        discount = np.where(terminal, 0, discount)
-    action = np.atleast_1d(arrays["action"])
-    fields = {"actions": action[:, None] if action.ndim == 1 else action, "rewards": reward, "discounts": discount}
-    return episodes.checked({"images": images} | {field: values[1:] for field, values in fields.items()}, path)
-
-
-def _unknown(fields: Mapping[str, Any], path: Path) -> InputError:
-    has = ", ".join(f"'{name}' {list(field.shape)}" for name, field in fields.items()) or "no fields"
-    return InputError(
-        f"{path} is in no known layout. It has {has}. An episode needs 'images', 'actions', 'rewards' and 'discounts', "
-        "or 'image' or 'observation' with 'action' and 'reward', and in HDF5 'step_type' too."
+    folder = RunDir(folder).episodes if RunDir(folder).record.exists() else folder.expanduser()
+    paths, digest = _episode_files(folder), hashlib.sha256()
+    numbers = {path: number for number, path in enumerate(paths)}
+    first, facts = None, []
+    for recording in layouts.read(paths):
+        show(numbers[recording.path], len(paths))
+        first, episode = first or recording, recording.episode
+        _check_alike(first, recording)
+        bounds = episode.actions.min(axis=0), episode.actions.max(axis=0)
+        facts.append((episode.steps, float(episode.rewards.sum()), recording.whole, *bounds, episode.states.shape[1]))
+        for array in episode:
+            digest.update(array.tobytes())
+    if first is None:
+        raise InputError(f"{folder} holds no whole step. An episode needs at least two images.")
+    steps, returns, whole, lows, highs, state_sizes = map(np.array, zip(*facts))
+    return Dataset(
+        folder=folder,
+        paths=paths,
+        layout=first.layout,
+        steps=steps.tolist(),
+        whole_steps=steps[whole].tolist(),
+        image_shape=first.episode.images.shape[1:],
+        action_range=(lows.min(axis=0), highs.max(axis=0)),
+        integer_actions=first.integer_actions,
+        state_size=int(state_sizes.min()),
+        mean_return=float(np.mean(returns[whole] if whole.any() else returns)),
+        digest=digest.hexdigest(),
     )
+
+
+def _check_alike(first: layouts.Recording, other: layouts.Recording) -> None:
+    for field in ("images", "actions"):
+        expected, found = (getattr(each.episode, field).shape[1:] for each in (first, other))
+        if found != expected:
+            raise InputError(f"{other.path}: each of its '{field}' is {found}, but {expected} in {first.path.name}.")
+    if (other.layout, other.integer_actions) != (first.layout, first.integer_actions):
+        raise InputError(f"{other.path} stores its actions in another way than {first.path.name}. Keep one kind.")

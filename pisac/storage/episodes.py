@@ -62,8 +62,8 @@ def checked(arrays: dict[str, np.ndarray], path: Path) -> Episode:
         raise refuse("discounts", "from 0 to 1")
     fields = {field: arrays[field].astype(np.float32) for field in ("actions", "rewards", "discounts")}
     states = arrays.get("states", np.array(""))
-    if states.dtype == np.float32 and states.ndim == 2 and len(states) == len(images):
-        fields["states"] = states
+    if states.dtype.kind == "f" and states.ndim == 2 and len(states) == len(images):
+        fields["states"] = states.astype(np.float32)
     return Episode.of(images, **fields)
 
 

@@ -29,7 +29,8 @@ class Measurement:
     def path(self, out: Path | None) -> Path:
         """Under `out`, each run has a folder of its own."""
         run = Path(self.run)
-        place = run if out is None else out / naming.folder_name([run.parent.name, run.name])
+        whole_path = hashlib.sha256(bytes(run)).hexdigest()[:6]
+        place = run if out is None else out / naming.folder_name([run.parent.name, run.name, whole_path])
         named = [f"{key}{self.options[key]}" for key in ("seed", "episodes") if self.options.get(key) is not None]
         return place / FOLDER / f"{naming.folder_name([self.kind, self.condition, *named])}_{self.frames:09d}.json"
 
@@ -43,6 +44,11 @@ class Measurement:
         found = read(path)
         return found if (found.condition, found.options) == (self.condition, self.options) else None
 
+    def is_of(self, folder: RunDir) -> bool:
+        """False if the run's snapshot has other weights than were measured, as when it was trained anew."""
+        measured, present = self.options.get("weights"), weights_hash(folder, self.frames)
+        return measured is None or present is None or measured == present
+
     def keep(self, out: Path | None) -> None:
         self.stored(out)
         values = {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in self.values.items()}
@@ -52,9 +58,10 @@ class Measurement:
         files.write_bytes(path, data)
 
 
-def weights_hash(folder: RunDir, frames: int) -> str:
-    """A run that is resumed after a kill may write a snapshot anew."""
-    return hashlib.sha256(folder.snapshot(frames).read_bytes()).hexdigest()[:16]
+def weights_hash(folder: RunDir, frames: int) -> str | None:
+    """Of that snapshot, if it is there. A run that is resumed after a kill may write it anew."""
+    path = folder.snapshot(frames)
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.exists() else None
 
 
 def read(path: Path) -> Measurement:

@@ -45,13 +45,18 @@ def gif(images: Sequence[np.ndarray], comment: bytes = b"") -> bytes:
     return file.getvalue()
 
 
-def read_pictures(folder: Path, size: tuple[int, int]) -> np.ndarray:
-    """Every picture in or below `folder`, by name, cropped and scaled to (height, width): uint8 [N, H, W, 3]."""
-    paths = sorted(
+def find_pictures(folder: Path) -> list[Path]:
+    """The picture files in or below `folder`, by name."""
+    return sorted(
         path
         for path in folder.expanduser().rglob("*")
-        if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
+        if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".") and path.is_file()
     )
+
+
+def read_pictures(folder: Path, size: tuple[int, int]) -> np.ndarray:
+    """Every picture in or below `folder`, by name, cropped and scaled to (height, width): uint8 [N, H, W, 3]."""
+    paths = find_pictures(folder)
     if not paths:
         raise InputError(f"{folder.resolve()} is not a folder with pictures. Give one with PNG or JPEG files.")
     if len(paths) > (most := _MOST_PICTURE_BYTES // (3 * size[0] * size[1])):

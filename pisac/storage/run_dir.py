@@ -23,7 +23,7 @@ _DATA_FOLDERS = {"episodes", "images", "videos", "checkpoints", "snapshots", "pl
 _TYPES = {
     int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size",
     str: "kind status precision",
-    dict: "versions hardware modules eval_log",
+    dict: "versions hardware modules eval_log contents",
     list: "observation_shape action_minimum action_maximum module_folders warnings",
 }
 

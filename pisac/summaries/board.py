@@ -1,7 +1,10 @@
 """TensorBoard's event files. They are written as plain records, since each `tf.summary` call keeps some memory."""
 
+import hashlib
+import json
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util import tensor_util
 
+from pisac.storage import files
 from pisac.storage.run_dir import RunDir
 
 Listener = Callable[[str, str, Any, int], None]  # (kind, tag, value, step)
@@ -44,14 +48,36 @@ def _number_or_text(value: Any) -> float | str:
         return str(value)
 
 
+class _Trackers:
+    """Hands each point to each tracker once. A kill takes the run back to its checkpoint, but not what was sent."""
+
+    def __init__(self, folder: RunDir, listeners: dict[str, Listener]) -> None:
+        self._listeners, self._path = listeners, folder.root / ".tracked"
+        self._sent: dict[str, int] = {}  # By tracker and tag, as JSON: the last step.
+        if listeners:
+            folder.claim(self._path).touch()
+            lines = re.findall(r"^(.*) (\d+)\n", self._path.read_text("ascii", "replace"), re.MULTILINE)
+            self._sent = {key: int(step) for key, step in lines}
+            files.write_text(self._path, "".join(f"{key} {step}\n" for key, step in self._sent.items()))
+
+    def send(self, kind: str, tag: str, value: Any, step: int) -> None:
+        for name, listener in self._listeners.items():
+            key = json.dumps([name, tag])
+            if step > self._sent.get(key, -1):
+                listener(kind, tag, value, step)
+                with self._path.open("a", encoding="ascii") as file:
+                    file.write(f"{key} {step}\n")
+
+
 class Board:
     """Writes each tag at most once per step, also across restarts."""
 
     def __init__(
-        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, listeners: Sequence[Listener]
+        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, listeners: dict[str, Listener]
     ) -> None:
         """Cuts the run's files back to `state`, which a checkpoint recorded, and opens a new one."""
-        self._listeners, self._flush_seconds, self._flushed = listeners, flush_seconds, time.monotonic()
+        self._root, self._trackers = folder.root, _Trackers(folder, listeners)
+        self._flush_seconds, self._flushed = flush_seconds, time.monotonic()
         self._last_steps: dict[str, int] = dict(state["last_steps"]) if state else {}
         sizes = state["sizes"] if state else {}
         own = [path for path in folder.ledger.paths() if path.name.startswith(_PREFIX)]
@@ -70,15 +96,16 @@ class Board:
         if step > self._last_steps.get(tag, -1):
             self._last_steps[tag] = step
             self._write_event(step=step, summary=_SUMMARIES[kind](tag, value, description=description))
-            for listener in self._listeners:
-                listener(kind, tag, value, step)
+            self._trackers.send(kind, tag, value, step)
 
     def write_labels(self, labels: dict[str, Any]) -> None:
         """This run's row in the HParams tab."""
         if "hparams" not in self._last_steps:
             self._last_steps["hparams"] = 0
             columns = {name: _number_or_text(value) for name, value in labels.items() if value is not None}
-            self._write_event(step=0, summary=hparams_pb(columns))
+            # Without an ID, TensorBoard would merge the runs whose columns are equal.
+            place = hashlib.sha256(bytes(self._root.resolve())).hexdigest()[:8]
+            self._write_event(step=0, summary=hparams_pb(columns, trial_id=f"{self._root.resolve().name}-{place}"))
 
     def _write_event(self, **fields: Any) -> None:
         self._writer.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())

@@ -22,8 +22,8 @@ _SIMILARITY = (
 _CAPTIONS = {
     "overview/timeline": (
         "Past, actions and future",
-        "Each row is one row of the batch, as the networks got it. CEB learns to keep of the past what, with the "
-        "actions, predicts the future and its rewards.",
+        "Each row is one row of the batch, as the networks got it: a stack, the actions and rewards that follow it, "
+        "and the stack that they lead to.",
     ),
     "replay/filtered": (
         "Consecutive images from the replay",
@@ -64,6 +64,7 @@ def file_name(tag: str) -> str:
 
 def caption(name: str) -> tuple[str, str]:
     """The title and description of a tag, or of its file's name."""
+    name = re.sub("^views(?=[/_])", "ceb", name)
     for tag, text in _CAPTIONS.items():
         if name in (tag, file_name(tag)):
             return text
@@ -96,7 +97,7 @@ def _numbers(action: np.ndarray, reward: float, discrete: bool) -> str:
 
 
 def of_update(
-    sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool
+    sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool, with_ceb: bool
 ) -> dict[str, Picture]:
     """By tag: the data of update `number` before and after augmenting, and what its objectives drew."""
     row, replay = sampler.row, sampler.replay
@@ -129,7 +130,8 @@ def of_update(
     crops = np.stack([plain, *(apply_all(row.augmentations, plain, each) for each in draws)], axis=1)
     add("replay/random_crops", list(crops[..., -channels:]), ["stored", *(f"draw {n + 1}" for n in range(_CROPS))])
     for view, tiles in views.items():
-        add(f"ceb/{view}", tiles, _times(row.offsets[row.copies[view][0] if view in row.copies else view], stack))
+        offset = row.offsets[row.copies[view][0] if view in row.copies else view]
+        add(f"{'ceb' if with_ceb else 'views'}/{view}", tiles, _times(offset, stack))
 
     drawn = {tag: _unstacked(images, channels) for tag, images in reported.items()}
     for tag, tiles in drawn.items():

@@ -77,7 +77,9 @@ class Recorder:
         self.event_files = list(state.get("board", {}).get("sizes", ()))
         self.pretraining = False
 
-    def open(self, flush_seconds: float, config_text: str, labels: dict[str, Any], listeners: list[Listener]) -> None:
+    def open(
+        self, flush_seconds: float, config_text: str, labels: dict[str, Any], listeners: dict[str, Listener]
+    ) -> None:
         self._started = time.monotonic() - self._saved.get("seconds", 0.0)
         self._train.open()
         self._eval.open()

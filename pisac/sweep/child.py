@@ -18,7 +18,17 @@ from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
 
 _GRACE_SECONDS = 30
+_PRESETS_CHANGED = (
+    "The presets have changed since some of these runs began. Those keep their stored settings, and new runs take "
+    "the present ones."
+)
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+def cards_for(slot: int, gpus: list[str], count: int) -> str | None:
+    """CUDA_VISIBLE_DEVICES for the run in that slot, if each run takes `count` of the `gpus`."""
+    cards = [gpus[(slot * count + index) % len(gpus)] for index in range(min(count, len(gpus)))]
+    return ",".join(cards) or None
 
 
 def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.Popen:
@@ -63,20 +73,36 @@ def check(points: list[Point]) -> dict[str, Any]:
 
 
 def _check_here(points: list[Point]) -> dict[str, Any]:
+    from pisac.training import runtime
+
     arms: dict[str, list[Point]] = {}
     for point in points:
         arms.setdefault(point.arm, []).append(point)
     checked: dict[str, Any] = {"finished": [], "memory": 0.0, "warnings": []}
+    variants: dict[str, Point] = {}  # By what a run learns.
     for seeds in arms.values():
         try:
-            _check_arm(seeds, checked)
+            # Devices can be set up only once in a process, so there are as many as any arm needs.
+            runtime.start(machine.threads(), most_devices([each[0] for each in arms.values()]))
+            learned = _check_arm(seeds, checked)
+            twin = variants.setdefault(repr((learned, seeds[0].grid)), seeds[0])
+            if twin is not seeds[0]:
+                raise InputError(
+                    f"the variants {twin.variant} and {seeds[0].variant} would be the same run with these configs. "
+                    "Leave one out."
+                )
         except InputError as error:
             return {"error": f"{seeds[0].name}: {describe(error)}"}
     return checked
 
 
-def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> None:
-    from pisac.training import record, run
+def most_devices(points: list[Point]) -> int:
+    return max((point.config().get("num_devices") for point in {p.arm: p for p in points}.values()), default=1)
+
+
+def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> dict[str, Any]:
+    """Adds its findings to `checked`, and returns the settings that have a say in the arm's results."""
+    from pisac.training import continuation, record, run
 
     config, ignored = seeds[0].config(), ["random_seed"]
     if all(RunDir(point.folder).record.exists() for point in seeds):
@@ -90,16 +116,21 @@ def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> None:
         for point in seeds:
             folder = RunDir(point.folder)
             folder.check_is_run_or_empty()
-            if folder.record.exists():
-                stored = folder.read_record()
-                if record.check(folder, stored, made.config, made.source, ignored):
-                    checked["finished"].append(point.folder)
-                for module in users_code.edited(code, stored["modules"]):
-                    older[module].append(point.name)
+            if not folder.record.exists():
+                continue
+            stored, own = folder.read_record(), point.config()
+            if continuation.with_stored_settings(folder, stored, continuation.describe(own), own)[1]:
+                checked["warnings"].append(_PRESETS_CHANGED)
+            elif record.check(folder, stored, made.config, made.source, ignored):
+                checked["finished"].append(point.folder)
+            for module in users_code.edited(code, stored["modules"]):
+                older[module].append(point.name)
+        learned = made.settings_in_effect() | {"init_encoder_from": seeds[0].config().get("init_encoder_from")}
     checked["warnings"] += [
         f"The code of {module} has changed since {', '.join(names)} ran. Runs from now on may learn differently."
         for module, names in older.items()
     ]
+    return learned
 
 
 def run_here(point: Point) -> None:

@@ -30,7 +30,7 @@ def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | N
     with _SLOTS_LOCK:
         slot = _SLOTS.setdefault(threading.get_ident(), len(_SLOTS))
     own = machine.threads() if os.environ.get(machine.THREADS_VARIABLE) else max(1, machine.cores() // slots)
-    process = child.start_run(point, threads or own, gpus[slot % len(gpus)] if gpus else None)
+    process = child.start_run(point, threads or own, child.cards_for(slot, gpus, child.most_devices([point])))
     try:
         while process.poll() is None and not stop.is_set():
             time.sleep(0.5)
@@ -45,7 +45,7 @@ class DaskRunner:
             import distributed
         except ImportError:
             raise InputError(
-                "--dask needs the cluster extra. Run `pip install -e '.[cluster]'` in the checkout."
+                "--dask needs the cluster extra. Run `scripts/setup cluster`, or `pip install 'pisac[cluster]'`."
             ) from None
         self._distributed = distributed
         try:

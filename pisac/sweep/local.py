@@ -10,9 +10,11 @@ from pisac.sweep import child
 from pisac.sweep.points import Point
 
 
-def default_jobs(bytes_per_run: float) -> int:
-    """One run per GPU, or else per core, as far as memory goes."""
-    return max(1, min(len(machine.gpus()) or machine.cores(), int(machine.memory_bytes() // bytes_per_run)))
+def default_jobs(bytes_per_run: float, devices_per_run: int = 1) -> int:
+    """As many runs as the GPUs serve, or else one per core, as far as memory goes."""
+    gpus = machine.gpus()
+    places = len(gpus) // devices_per_run if gpus else machine.cores()
+    return max(1, min(places, int(machine.memory_bytes() // bytes_per_run)))
 
 
 class LocalRunner:
@@ -26,7 +28,8 @@ class LocalRunner:
 
     def start(self, points: list[Point], bytes_per_run: float) -> None:
         self._waiting.extend(points)
-        self._size = min(self._jobs or default_jobs(bytes_per_run), max(1, len(points)))
+        self._devices = child.most_devices(points)
+        self._size = min(self._jobs or default_jobs(bytes_per_run, self._devices), max(1, len(points)))
         self._gpus = machine.gpus()
         chosen = os.environ.get(machine.THREADS_VARIABLE)
         self._threads = machine.threads() if chosen else max(1, machine.cores() // self._size)
@@ -42,7 +45,7 @@ class LocalRunner:
         for slot in range(self._size):
             if slot not in self._slots and self._waiting:
                 point = self._waiting.popleft()
-                gpu = self._gpus[slot % len(self._gpus)] if self._gpus else None
+                gpu = child.cards_for(slot, self._gpus, self._devices)
                 self._slots[slot] = point, child.start_run(point, self._threads, gpu)
         return ended
 

@@ -1,5 +1,6 @@
 """From settings to parts."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from pisac.agents import Agent, AgentContext
 from pisac.agents.policy import Acting, Policy
 from pisac.config import checks
 from pisac.config.settings import Settings
-from pisac.core import devices, variables
+from pisac.core import devices, graph, variables
 from pisac.core.types import Copy, Spaces
 from pisac.data import dataset
 from pisac.data.assembly import Assembly
@@ -82,20 +83,40 @@ def part(setting: str, ctor: Callable, kind: type[Part], *arguments: Any) -> Par
     return made
 
 
-def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, precision: str | None = None) -> Model:
+def model(
+    settings: Settings,
+    spaces: Spaces,
+    replay_steps: int | None = None,
+    precision: str | None = None,
+    plan: Plan | None = None,
+) -> Model:
     """All networks and optimisers, as the seed starts them.
 
     With `replay_steps`, the model must fit in memory beside such a replay. `precision` is what 'auto' chose earlier.
+    `plan` is for a run whose length does not follow from the settings and the agent.
     """
     checks.check_networks(settings)
     s = cast(Settings, watched := checks.Watched(settings))
-    encoders, step = Encoders(s, replay_steps), tf.Variable(0, dtype=tf.int64, trainable=False)
-    forward, target = encoders.forward, encoders.make()
-    policy = _policy(s, spaces, encoders, step)
-    shape, size = tuple(encoders.input_spec.shape), encoders.feature_dim
-    slow = _once_per_view(target)
-    context = Context(shape, spaces.action_dim, s.frame_stack, size, forward, step, encoders.make, slow, s)
-    objectives = _objectives(s, context)
+    step = tf.Variable(0, dtype=tf.int64, trainable=False)
+    with variables.sizes_checked(footprint.weight_counter()):
+        encoders = Encoders(s, replay_steps)
+        forward, target = encoders.forward, encoders.make()
+        policy = _policy(s, spaces, encoders, step)
+        plan = plan or _plan(s, policy.acting.agent)
+        slow = _once_per_view(target)
+        context = Context(
+            observation_shape=tuple(encoders.input_spec.shape),
+            action_dim=spaces.action_dim,
+            frame_stack=s.frame_stack,
+            feature_dim=encoders.feature_dim,
+            forward_encoder=forward,
+            step=step,
+            make_encoder=encoders.make,
+            target_features=slow,
+            settings=s,
+            updates=plan.updates,
+        )
+        objectives = _objectives(s, context)
     row = _row_format(s, [policy.acting.agent, *(objective for objective, _ in objectives.values())])
     needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
     if replay_steps is not None:
@@ -105,13 +126,14 @@ def model(settings: Settings, spaces: Spaces, replay_steps: int | None = None, p
     options = UpdateOptions(
         spec._replace(places=tf.TensorSpec([s.batch_size], tf.int32)) if policy.acting.agent.on_policy else spec,
         policy.acting.agent_steps,
+        plan.updates,
         slow,
         _precision(s, forward, precision),
         xla=by_default if s.use_xla is None else s.use_xla,
         strategy=runtime.strategy(s.num_devices),
     )
     learner = Learner(s, forward, target, policy.acting.agent, objectives, step, options)
-    return Model(spaces, learner, policy, _plan(s, learner.agent), row, encoders, needs, watched.read)
+    return Model(spaces, learner, policy, plan, row, encoders, needs, watched.read)
 
 
 def agent(s: Settings, feature_dim: int, action_spec: BoundedTensorSpec, discrete: bool, *keys: int | str) -> Agent:
@@ -140,12 +162,14 @@ def _policy(s: Settings, spaces: Spaces, encoders: Encoders, step: tf.Variable) 
 
 def _once_per_view(encoder: network.Network) -> Callable[[tf.Tensor], tf.Tensor]:
     """The encoder's features. A second part that asks for those of the same images causes no second pass."""
-    latest: list[tf.Tensor] = []
+    latest: collections.deque[tuple[tf.Tensor, tf.Tensor]] = collections.deque(maxlen=4)
 
     def features(images: tf.Tensor) -> tf.Tensor:
-        if not latest or latest[0] is not images:
-            latest[:] = images, devices.encode(encoder, images)
-        return latest[1]
+        for seen, encoded in latest:
+            if seen is images:
+                return encoded
+        latest.append((images, devices.encode(encoder, images)))
+        return latest[-1][1]
 
     return features
 
@@ -212,6 +236,27 @@ def sampler(s: Settings, made: Model, capacity: int, run_plan: Plan) -> dataset.
     # A GPU stacks and shifts images in no time, but on a CPU NumPy is faster than TensorFlow.
     from_host = Assembly if runtime.gpu_names() and s.inputs != "state" else None
     return dataset.Sampler(*common, s.replay_recency, ResidentImages if on_device else from_host)
+
+
+def check_draws_are_seeded(made: Model, batches: dataset.Sampler, with_agent: bool) -> None:
+    """Refuses parts that draw from TensorFlow's own generator, since a resumed run would then end differently."""
+    row, learner = batches.row, made.learner
+    blank = dict.fromkeys(row.offsets, tf.zeros((2, *made.encoders.input_spec.shape), tf.uint8))
+
+    def augment() -> dict[str, tf.Tensor]:
+        return row.augment(learner.options.batch_spec._replace(views=blank), row.draw(0, 2)).views
+
+    draws = {
+        "The update": learner.graph(with_agent, bool(learner.objectives)).unseeded_draws(),
+        "The policy": made.policy.unseeded_draws(),
+        "An augmentation": graph.unseeded_draws(tf.function(augment, autograph=False).get_concrete_function()),
+    }
+    for drawer, ops in draws.items():
+        if ops:
+            raise InputError(
+                f"{drawer} draws from TensorFlow's own generator, as dropout does ({ops[0]}). That cannot be saved, "
+                "so a resumed run would differ. Leave it out, or draw from the `noise` or generator that the part gets."
+            )
 
 
 def steps_kept(s: Settings, made: Model, capacity: int, run_plan: Plan) -> int:

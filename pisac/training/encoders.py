@@ -1,5 +1,6 @@
 """Makes a run's encoders, and starts them from another run's."""
 
+import hashlib
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -52,7 +53,8 @@ class Encoders:
         self._made.append(encoder)
         return encoder
 
-    def start_from(self, run: str) -> None:
+    def start_from(self, run: str) -> str:
+        """Gives all encoders the weights of that run's forward encoder, and returns a hash of those."""
         try:
             weights = checkpoints.under("forward_encoder/", snapshots.read(RunDir(run)).variables)
         except InputError as error:
@@ -64,3 +66,4 @@ class Encoders:
                     "Use its frame_shape, frame_stack, conv_feature_dim and encoder settings."
                 )
             variables.assign(variables.named(encoder), weights)
+        return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()

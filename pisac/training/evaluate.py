@@ -11,6 +11,7 @@ from pisac.core import seeds
 from pisac.envs.pixels import PixelEnvironment, is_last
 
 _SIDE_BY_SIDE = 4  # Each environment holds an OpenGL context, which takes 80 MB in software.
+_LONGEST_VIDEO = 1000  # Agent steps.
 
 
 class Evaluation(NamedTuple):
@@ -60,7 +61,7 @@ class Evaluator:
                 generators[episode] = seeds.generator(seed, "evaluation noise", frames, episode)
             while playing := [episode for episode, step in steps.items() if not is_last(step)]:
                 pause()
-                if 0 in playing:
+                if 0 in playing and len(result.video) < _LONGEST_VIDEO:
                     result.video.append(film(group[0]))
                 noise = np.stack(
                     [g.standard_normal(self._policy.acting.action_spec.shape) for g in generators.values()]

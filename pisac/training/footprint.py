@@ -1,6 +1,7 @@
 """Estimates a run's memory, so that one that cannot fit is refused before any is taken."""
 
 import math
+from collections.abc import Callable
 
 from pisac import machine
 from pisac.config.settings import Settings
@@ -13,6 +14,8 @@ _BATCH = "the batches (batch_size, updates_per_call)"
 _SHARE_OF_A_CARD = 0.8  # The rest is for cuDNN's workspace, and for what the allocator wastes.
 _COPIES_OF_A_VIEW = dataset.PREFETCH + 2  # Beside those in use: those waiting, and two while one is made.
 _COPIES_OF_A_WEIGHT = 9  # Three encoders, two optimisers' two moments, a gradient, and a checkpoint being written.
+_LARGEST_WEIGHT = 2**27  # Values in one tensor.
+_BYTES_PER_VALUE = 4 * 6  # Of any weight: itself, two moments, and the three again in a checkpoint being written.
 
 
 def estimate(
@@ -32,6 +35,24 @@ def estimate(
         _WORKERS: _WORKER * settings.num_envs if settings.num_envs > 1 else 0,
         "the libraries": _LIBRARIES,
     }
+
+
+def weight_counter() -> Callable[[tuple[int, ...]], None]:
+    """A function that takes the shape of each new weight, and refuses one that is too large or one too many."""
+    total = 0
+
+    def count(shape: tuple[int, ...]) -> None:
+        nonlocal total
+        values = math.prod(size or 1 for size in shape)
+        if values > _LARGEST_WEIGHT:
+            raise InputError(
+                f"A layer would have a weight of shape {shape}, and the limit is {_LARGEST_WEIGHT:,} values. "
+                "Make it narrower, in a setting such as critic_joint_fc_layers or conv_feature_dim."
+            )
+        total += values
+        check({"the networks (their layers' sizes)": _BYTES_PER_VALUE * total, "the libraries": _LIBRARIES})
+
+    return count
 
 
 def replay_goes_on_device(settings: Settings, needs: dict[str, float], free_on_card: int | None) -> bool:

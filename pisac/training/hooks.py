@@ -80,7 +80,7 @@ class Hook:
         """When the run starts or resumes, with `state` restored."""
 
     def write(self, kind: str, tag: str, value: Any, step: int) -> None:
-        """Gets all that TensorBoard gets: 'scalar', 'text', 'histogram', and 'image' and 'video' as a file's bytes."""
+        """Gets each point of TensorBoard's once: 'scalar', 'text', 'histogram', and 'image' and 'video' as bytes."""
 
     def close(self) -> None:
         """However the run ends."""
@@ -98,6 +98,10 @@ class Hook:
         return Trigger(name, interval, functools.partial(self, run), self.at_end, by_updates)
 
 
+def is_tracker(hook: Hook) -> bool:
+    return type(hook).write is not Hook.write
+
+
 def in_order(settings: Settings, learner: Learner, of_source: dict[str, Hook]) -> dict[str, Hook]:
     """All of a run's hooks by name. The user's come just before the checkpoint, which so holds what they did."""
     users: dict[str, Hook] = {}
@@ -106,7 +110,7 @@ def in_order(settings: Settings, learner: Learner, of_source: dict[str, Hook]) -
         intervals = [count for count in (hook.every_frames, hook.every_updates) if count]
         if (
             len(intervals) > 1
-            or not (intervals or hook.at_end or type(hook).write is not Hook.write)
+            or not (intervals or hook.at_end or is_tracker(hook))
             or not all(type(n) is int and n > 0 for n in intervals)
         ):
             raise InputError(f"The hook {type(hook).__name__} needs a whole number as every_frames or every_updates.")
@@ -134,7 +138,7 @@ def log_row(run: RunView, extra: dict[str, float]) -> None:
     run.read_metrics()
     if run.recorder.log(extra).get("Objectives/skipped", 0) > 0.5:
         warn(
-            "Most updates skip CEB and the other objectives, because the episodes are too short for their windows. "
+            "Most updates skip the objectives, because the episodes are too short for their windows. "
             "Lower action_repeat or frame_stack. Objectives/skipped has the share."
         )
 
@@ -204,7 +208,8 @@ class DrawPictures(_AtSomeUpdates):
         update = run.position.gradient_steps
         if run.latest and (frames := self._frames(run, update)) is not None:
             batch, log = run.latest
-            drawn = pictures.of_update(run.sampler, update - 1, batch, log.images, run.policy.acting.discrete)
+            discrete, with_ceb = run.policy.acting.discrete, "CEB" in run.learner.objectives
+            drawn = pictures.of_update(run.sampler, update - 1, batch, log.images, discrete, with_ceb)
             run.recorder.pictures(drawn, frames)
 
 

@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from pisac.config import sources
+from pisac.config import sources, syntax, tasks
 from pisac.config.registry import ActiveConfig
 from pisac.config.settings import TARGET, Settings
+from pisac.config.syntax import Binding, Reference
 from pisac.core.types import Spaces
 from pisac.data.dataset import Sampler
 from pisac.data.replay import Replay
+from pisac.envs import atari
 from pisac.errors import InputError, warn
 from pisac.storage import datasets
 from pisac.storage.run_dir import RunDir
@@ -23,8 +24,8 @@ from pisac.training.experience import Source
 from pisac.training.hooks import Call, RunView
 
 _OF_THE_IMAGES = ("action_repeat", "render_quality", "distractor", "distractor_strength")
-_LOADERS = ("pisac.dm_control_env.load", "pisac.gym_env.load")
-_SLACK = 1e-3
+_OF_THE_ENVIRONMENT = ("pisac.dm_control_env.load", "pisac.gym_env.load", "pisac.distractors.Background")
+_SUITE_EPISODE_FRAMES, _LONGEST_REPEAT = 1000, 8
 
 
 def survey(folder: Path) -> datasets.Dataset:
@@ -36,6 +37,10 @@ def survey(folder: Path) -> datasets.Dataset:
 
 def fit_config(config: sources.Config, data: datasets.Dataset) -> sources.Config:
     """The episodes decide the images' shape."""
+    if config.get("inputs") == "state":
+        return config
+    if not math.prod(data.image_shape):
+        raise InputError(f"The episodes in {data.folder} have states and no images. Add --config state.")
     chosen = config.find("frame_shape")
     if chosen and not chosen.shipped and tuple(chosen.value) != data.image_shape:
         raise InputError(
@@ -44,37 +49,80 @@ def fit_config(config: sources.Config, data: datasets.Dataset) -> sources.Config
     return config + sources.plain("the episodes", frame_shape=data.image_shape)
 
 
-def load(s: Settings, model: build.Model, data: datasets.Dataset, parts: Sequence[Sequence[int]]) -> list[Sampler]:
-    """A sampler for each list of episodes' numbers."""
-    samplers, replay_of = [], dict[int, Replay]()
+def load(
+    s: Settings, model: build.Model, data: datasets.Dataset, spaces: Spaces, parts: Sequence[Sequence[int]]
+) -> list[Sampler]:
+    """A sampler for each list of episodes' numbers, with the actions as `spaces` has them."""
+    samplers, replay_of, to_agents = [], dict[int, Replay](), data.action_map(spaces, s.task)
     for numbers in parts:
         steps = [data.steps[number] for number in numbers]
         if max(steps) <= model.row.steps:
-            raise InputError(f"The episodes are too short for any CEB window: one needs over {model.row.steps} steps.")
+            raise InputError(f"The episodes are too short to learn from: one needs over {model.row.steps} steps.")
         samplers.append(build.sampler(s, model, sum(steps), loop.Plan(0, sum(steps), pretraining_updates=2**62)))
         replay_of |= dict.fromkeys(numbers, samplers[-1].replay)
     with Display("episodes", len(data.steps)) as display:
         for number, episode in enumerate(data):
             display.show(number, None, "loading")
-            replay_of[number].add_episode(episode)
+            replay_of[number].add_episode(episode._replace(actions=to_agents(episode.actions)))
     return samplers
 
 
-def prepare(config: sources.Config) -> tuple[sources.Config, Callable[..., Source]]:
-    """Surveys the config's `episodes`. If a run made them, its environment's settings take the place of presets'."""
+def prepare(config: sources.Config, resumed: RunDir | None = None) -> tuple[sources.Config, Callable[..., Source]]:
+    """Surveys the config's `episodes`, and makes the environment the one that recorded them, whatever presets say."""
     if not config.get("num_updates"):
         raise InputError("Learning from episodes needs a budget. Add --config offline, or --set num_updates=5000.")
     data = survey(Path(config.get("episodes")))
-    if (maker := RunDir(data.folder.parent)).config.exists() and maker.episodes == data.folder:
+    maker = RunDir(data.folder.parent)
+    if resumed and resumed.config.exists():
+        stored = sources.read_file(resumed.config)
+        recorded = [*_environment_of(stored), *filter(None, [stored.find("replay_recency")])]
+    elif maker.config.exists() and maker.episodes == data.folder:
         stored = sources.read_file(maker.config)
         if any(stored.get(name) != config.get(name) for name in ("domain_name", "task_name")):
             warn(f"The episodes come from {maker.read_record()['task']}, which is not this run's task.")
-        copied = [
-            b for b in stored.bindings if b.target in _LOADERS or b.target == TARGET and b.argument in _OF_THE_IMAGES
-        ]
-        own = [binding for binding in config.bindings if not binding.shipped]
-        config = dataclasses.replace(config, bindings=(*config.bindings, *copied, *own))
+        recorded = _environment_of(stored)
+    else:
+        recorded = _usual_environment(config, data)
+    supplied = [dataclasses.replace(binding, shipped=True, stored=False) for binding in recorded]
+    chosen = [binding for binding in config.bindings if binding.chosen]
+    config = dataclasses.replace(config, bindings=(*config.bindings, *supplied, *chosen))
     return fit_config(config, data), functools.partial(Offline, data)
+
+
+def _environment_of(stored: sources.Config) -> list[Binding]:
+    """A run's settings of its environment, and of the parts that those name."""
+    plain = [b for b in stored.bindings if b.target == TARGET and b.argument in _OF_THE_IMAGES]
+    parts = set(_OF_THE_ENVIRONMENT)
+    for binding in [*plain, *(b for b in stored.bindings if b.target in _OF_THE_ENVIRONMENT)]:
+        parts |= {leaf.name for leaf in syntax.leaves(binding.value) if isinstance(leaf, Reference)}
+    return [*plain, *(binding for binding in stored.bindings if binding.target in parts)]
+
+
+def _usual_environment(config: sources.Config, data: datasets.Dataset) -> list[Binding]:
+    """For episodes from elsewhere: dm_control's own images, their action repeat, and no order among them."""
+    usual = sources.plain("the episodes", render_quality="full", replay_recency=1.0)
+    usual += sources.from_assignment("pisac.dm_control_env.load.supersample=1", "the episodes")
+    usual += sources.from_assignment(f"pisac.dm_control_env.load.grayscale={data.image_shape[2] == 1}", "the episodes")
+    if repeat := _action_repeat(config, data):
+        usual += sources.plain("the episodes", action_repeat=repeat)
+    elif not any(binding.chosen and binding.argument == "action_repeat" for binding in config.bindings):
+        raise InputError(
+            f"{data.folder} holds {data.summary()}, but does not tell for how many frames each action was held. "
+            "Say so with --set action_repeat=N."
+        )
+    return list(usual.bindings)
+
+
+def _action_repeat(config: sources.Config, data: datasets.Dataset) -> int | None:
+    """The repeat, where the episodes show it. The suite's last 1,000 frames, and Minari records each step of a task."""
+    domain, name = config.get("domain_name"), config.get("task_name")
+    if domain == "gym":
+        return 1 if data.layout == "minari" and not atari.looks_like_game(name.rpartition(":")[2]) else None
+    if f"{domain}-{name}" in tasks.SUITE_TASKS and len(set(data.whole_steps)) == 1:
+        for repeat in range(1, _LONGEST_REPEAT + 1):
+            if math.ceil(_SUITE_EPISODE_FRAMES / repeat) == data.whole_steps[0]:
+                return repeat
+    return None
 
 
 class Offline(Source):
@@ -92,12 +140,18 @@ class Offline(Source):
         s, total = config.settings, sum(data.steps)
         footprint.check(footprint.estimate(s, total))
         with contextlib.closing(build.environment(s)) as environment:
-            _check_fit(s, data, spaces := environment.spaces)
+            spaces = environment.spaces
+        data.action_map(spaces, s.task)  # Its refusal says more than the agent's would.
+        if spaces.state_size not in (0, data.state_size):
+            raise InputError(
+                f"inputs={s.inputs!r} needs states of {spaces.state_size} numbers, and the episodes' have "
+                f"{data.state_size}. Learn from their images, with inputs='pixels'."
+            )
         self.model = build.model(s, spaces, total, precision)
         self.plan = self.model.plan
         if (agent := self.model.learner.agent).on_policy:
             raise InputError(f"{type(agent).__name__} learns only from its own fresh steps. Use --config offline.")
-        (self.sampler,) = load(s, self.model, data, [range(len(data.steps))])
+        (self.sampler,) = load(s, self.model, data, spaces, [range(len(data.steps))])
         evaluate = hooks.Evaluate(s, resources.enter_context(workers.environments(config)), self.model.policy)
         resources.enter_context(contextlib.closing(evaluate.evaluator))
         every = evaluate.every_updates = s.frames_per_eval if s.eval_env_interval is None else s.eval_env_interval
@@ -118,17 +172,4 @@ class Offline(Source):
         self._data = data
 
     def start(self, run: RunView) -> None:
-        data = self._data
-        run.display.say(f"{len(data.steps):,} episodes, {sum(data.steps):,} steps, mean return {data.mean_return:.1f}")
-
-
-def _check_fit(s: Settings, data: datasets.Dataset, spaces: Spaces) -> None:
-    low, high = data.action_range
-    if data.action_dim != spaces.action_dim:
-        raise InputError(
-            f"The episodes' actions have size {data.action_dim}, and {s.task}'s {spaces.action_dim}. Name their task."
-        )
-    if np.any(low + _SLACK < spaces.action_minimum) or np.any(high - _SLACK > spaces.action_maximum):
-        warn(f"The episodes' actions reach from {low} to {high}, outside {s.task}'s bounds.")
-    if data.state_size < spaces.state_size:
-        raise InputError(f"inputs={s.inputs!r} needs the task's states, which the episodes lack. Set inputs='pixels'.")
+        run.display.say(self._data.summary())

@@ -1,13 +1,14 @@
 """The source of a run that trains the representation alone, from stored episodes and with no simulator."""
 
 import contextlib
+import dataclasses
 
 import numpy as np
 import tensorflow as tf
 
 from pisac.config.registry import ActiveConfig
 from pisac.core import seeds, variables
-from pisac.core.types import Batch, Spaces
+from pisac.core.types import Batch
 from pisac.data import dataset
 from pisac.errors import InputError
 from pisac.learner import seeded_noise
@@ -44,14 +45,16 @@ class Pretraining(Source):
         if not s.has_objectives or s.freeze_encoder or s.inputs != "pixels":
             raise InputError("Pretraining needs an auxiliary objective, freeze_encoder=False and inputs='pixels'.")
         footprint.check(footprint.estimate(s, total))
-        ones = np.ones(data.action_dim)
-        self.model = build.model(s, Spaces(-ones, ones), total, precision)
+        spaces = data.own_spaces()
         self.plan = loop.Plan(agent_steps=0, random_steps=0, pretraining_updates=s.initial_feature_step)
+        # No agent learns here, so none is refused for the kind of its actions.
+        self.model = build.model(s, dataclasses.replace(spaces, discrete=False), total, precision, self.plan)
         spared = numbers[::-_HELD_OUT_EVERY]  # Every tenth, counting back from the last.
-        self.sampler, held_out = offline.load(s, self.model, data, [[n for n in numbers if n not in spared], spared])
+        trained = [number for number in numbers if number not in spared]
+        self.sampler, held_out = offline.load(s, self.model, data, spaces, [trained, spared])
         self._held_out = self._whole_rows(held_out)
         self._measure = tf.function(self._objectives_on, autograph=False)
-        self.facts = {"task": None, "episodes_hash": data.digest}
+        self.facts = {"task": None, "episodes_hash": data.digest, "budget_updates": self.plan.updates}
         every = s.summary_interval
         self.hooks = {
             "pictures": hooks.DrawPictures(loop.Interval(every, 1)),

@@ -12,11 +12,13 @@ from typing import Any
 
 import pisac
 from pisac import machine
-from pisac.config import sources, users_code
+from pisac.config import schedules, sources, users_code
 from pisac.config.registry import ActiveConfig
+from pisac.config.settings import TARGET
 from pisac.config.syntax import format_value
 from pisac.data.resident import ResidentImages
 from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
+from pisac.storage import contents as hashing
 from pisac.storage import finish
 from pisac.storage.run_dir import Record, RunDir
 from pisac.training import runtime
@@ -92,6 +94,13 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
     }
 
 
+def contents(config: ActiveConfig) -> dict[str, str]:
+    """By setting, a hash of the files that it names. Those of hooks are left out, since they may be outputs."""
+    settings = config.in_force()
+    hooks = [hook.name.rpartition("/")[2] for hook in settings[f"{TARGET}.hooks"]]
+    return hashing.of_settings(sources.without_hooks(settings, hooks))
+
+
 def summary(facts: dict[str, Any]) -> str:
     named = [f"{key} {facts[key]}" for key in ("device", "precision", "compiler", "replay", "renderer") if key in facts]
     return f"Using {'; '.join(named)}."
@@ -109,13 +118,15 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
         return False
     if stored["kind"] != source.kind:
         raise InputError(f"{folder.root} holds another kind of run ({stored['kind']}). Choose a new folder.")
+    before, now = stored.get("contents", {}), contents(config)
+    same_files = {key: before[key] == now[key] for key in before.keys() & now.keys()}  # Wherever they lie now.
+    differing = config.differences(sources.read_stored(folder.config), stored.get("observers", []))
     differences = [
         f"{sources.short_key(key)} was {format_value(old)} and is now {format_value(new)}"
-        for key, (old, new) in config.differences(
-            sources.read_stored(folder.config), stored.get("observers", [])
-        ).items()
-        if sources.short_key(key) not in (*source.length_settings, *ignore)
+        for key, (old, new) in differing.items()
+        if sources.short_key(key) not in (*source.length_settings, *ignore) and key not in same_files
     ]
+    differences += [f"{sources.short_key(key)} leads to other files" for key, same in same_files.items() if not same]
     if stored.get("episodes_hash") != source.facts.get("episodes_hash"):
         differences.append("the episode files have changed")
     if differences:
@@ -130,7 +141,7 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
     return finished
 
 
-def changes(stored: Record, now: dict[str, Any]) -> list[str]:
+def changes(stored: Record, now: dict[str, Any], config: ActiveConfig) -> list[str]:
     """Sentences on what differs from the run's last start. A seed repeats exactly only while nothing does."""
     edited = users_code.edited(now["modules"], stored["modules"])
     found = [f"The code of {name} has changed since this run last started." for name in edited]
@@ -146,6 +157,12 @@ def changes(stored: Record, now: dict[str, Any]) -> list[str]:
         old["compiler"], new["compiler"] = stored["compiler"], now["compiler"]
     if differing := [f"{key} was {old.get(key)} and is {value}" for key, value in new.items() if old.get(key) != value]:
         found.append(f"The numbers may differ from an unbroken run's: {'; '.join(differing)}.")
+    other_budget = any(stored.get(key) != now.get(key) for key in ("budget_frames", "budget_updates"))
+    if other_budget and schedules.follow_the_budget(config.in_force()):
+        found.append(
+            f"The schedules follow a new budget from update {stored['gradient_steps']:,} on, so this run differs "
+            "from one that had that budget from its start."
+        )
     return found
 
 

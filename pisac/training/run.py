@@ -16,14 +16,15 @@ import tensorflow as tf
 
 from pisac import machine, signals
 from pisac.config import checks, registry, sources, syntax
+from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.core import variables
 from pisac.core.types import Batch, Delivery, Position, UpdateLog
 from pisac.errors import InputError, Interrupted, RunFailed, announce, as_bad_input, collected_warnings, warn
-from pisac.storage import checkpoints, files
+from pisac.storage import checkpoints, files, trust
 from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
 from pisac.summaries.recorder import Recorder, check_tags, effective_rank
-from pisac.training import hooks, loop, offline, record, resets, runtime, trackers  # noqa: F401  (two have gin names)
+from pisac.training import build, continuation, hooks, loop, offline, record, resets, runtime, trackers  # noqa: F401  (gin names)
 from pisac.training.experience import Simulation, Source
 
 SAVE_SECONDS = 600
@@ -49,6 +50,9 @@ class Run:
             self.plan, self.sampler, model = self.source.plan, self.source.sampler, self.source.model
             self.learner, self.policy = model.learner, model.policy
             check_tags(self.learner.trace(with_agent=self.source.kind != "pretrain"))
+            if not stored:  # A run that is under way is not stranded.
+                build.check_draws_are_seeded(model, self.sampler, with_agent=self.source.kind != "pretrain")
+            checks.check_agent_options(s, config.bindings, model.settings_read, model.row.copies)
             self.hooks = hooks.in_order(s, self.learner, self.source.hooks)
         self.warnings = checks.warnings(s, config.bindings, config.unread(), model.settings_read)
         self.finished = bool(stored and record.check(folder, stored, config, self.source))
@@ -60,8 +64,9 @@ class Run:
         self.resumes = bool(stored and record.has_begun(folder, stored))
         if self.resumes and not self.finished:
             self._restore(checkpoints.read_newest(folder.checkpoints)[1])
-        elif s.init_encoder_from and not self.resumes:
-            model.encoders.start_from(s.init_encoder_from)
+        self.contents = record.contents(config)
+        if s.init_encoder_from and not self.resumes:
+            self.contents[f"{TARGET}.init_encoder_from"] = model.encoders.start_from(s.init_encoder_from)
         self.recorder = Recorder(folder, self.position, s.action_repeat, self._saved.get("recorder", {}))
         frames = self.plan.agent_steps * s.action_repeat
         self.display = Display("frames", frames) if frames else Display("updates", self.plan.updates)
@@ -78,8 +83,13 @@ class Run:
                 f"{self.position.gradient_steps:,} updates, past this budget. Give a larger one."
             )
         state = variables.named(self.learner)
-        # A weight that a stored run never trained has no moments yet.
-        saved = variables.under(["optimizers"], state) | checkpoint.variables
+        # A weight that a stored run never trained has no moments yet, and one that is frozen needs none.
+        saved = variables.under(["optimizers"], state)
+        saved |= {
+            name: value
+            for name, value in checkpoint.variables.items()
+            if name in state or not name.startswith("optimizers/")
+        }
         if problem := variables.mismatch(state, saved):
             raise InputError(
                 f"The checkpoint in {self.folder.root} does not fit the networks: {problem}. "
@@ -110,15 +120,18 @@ class Run:
             for hook in self.hooks.values():
                 hook.start(self)
                 stack.callback(hook.close)
-            self.recorder.open(
-                s.summaries_flush_secs, self.config.text(), labels, [hook.write for hook in self.hooks.values()]
-            )
+            listeners: dict[str, Callable] = {
+                name: hook.write for name, hook in self.hooks.items() if hooks.is_tracker(hook)
+            }
+            self.recorder.open(s.summaries_flush_secs, self.config.text(), self._hparams() | labels, listeners)
             stack.callback(self._close_quietly)
             stack.enter_context(self.display)
             next_batch = stack.enter_context(self.sampler.batches(position.gradient_steps))
             if not self._saved:
                 self.save()
             self.source.start(self)
+            if self._saved and self._saved.get("hooks") != {name: hook.state for name, hook in self.hooks.items()}:
+                self.save()  # Keeps what a hook has set at its start, such as a tracker's ID.
             collect, update = functools.partial(self.source.collect, self), functools.partial(self._update, next_batch)
             try:
                 loop.run(
@@ -134,6 +147,20 @@ class Run:
             except RunFailed:
                 self.read_metrics()  # A loss that is not finite would be the cause.
                 raise
+
+    def settings_in_effect(self) -> dict[str, Any]:
+        """The settings in force by key, without those that this run does not read."""
+        idle = checks.idle_settings(self.settings, self.source.model.settings_read)
+        return {key: value for key, value in self.config.in_force().items() if sources.short_key(key) not in idle}
+
+    def _hparams(self) -> dict[str, Any]:
+        """The settings that change what is learned and are not at their defaults, by the name that `--set` takes."""
+        defaults = sources.part_defaults() | {f"{TARGET}.{name}": field.default for name, field in FIELDS.items()}
+        return {
+            sources.short_key(key): syntax.as_plain(value)
+            for key, value in self.config.in_force().items()
+            if changes_learning(key) and value != defaults.get(key)
+        }
 
     def _stops_early(self) -> bool:
         return self.settings.stops_at(self.recorder.eval_return)
@@ -240,15 +267,28 @@ def prepare(
 ) -> Iterator[Run]:
     """Inside, gin holds the run's config."""
     config.check_plain_settings()
+    command = continuation.describe(config)
     if not make_source and config.get("episodes"):
-        config, make_source = offline.prepare(config)
+        config, make_source = offline.prepare(config, folder if stored else None)
     if config.get("random_seed") is None:
         config += sources.plain("the seed", random_seed=stored["seed"] if stored else secrets.randbelow(2**31))
-    if stored:
-        config += sources.Config(folders=tuple(map(Path, stored["module_folders"])))
     runtime.start(stored["threads"] if stored else machine.threads(), config.get("num_devices"))
+    if stored:
+        config = _for_stored_run(folder, stored, command, config)
     with registry.activate(config) as active, variables.generators_kept(), contextlib.ExitStack() as resources:
         yield Run(folder, active, make_source or Simulation, stored, resources)
+
+
+def _for_stored_run(folder: RunDir, stored: Record, command: dict[str, Any], config: sources.Config) -> sources.Config:
+    """Adds the folders in which the run found its code, and puts back the settings that its presets then had."""
+    recorded = dataclasses.replace(config, folders=tuple(map(Path, stored["module_folders"])))
+    if not trust.was_trained_in_place(folder):
+        recorded, _ = trust.known_code_only(recorded)
+    config += sources.Config(folders=recorded.folders)
+    config, kept = continuation.with_stored_settings(folder, stored, command, config)
+    if kept:
+        warn(f"The presets have changed since this run began. It keeps its stored settings: {'; '.join(kept)}.")
+    return config
 
 
 def train(
@@ -271,11 +311,15 @@ def train(
         if run.finished:
             print(f"This run is already finished, and nothing was changed. {run.source.how_to_extend}")
             return
-        facts = record.make(run.config, run.source, stored) | {"command": config.digest()} | (labels or {})
+        facts = record.make(run.config, run.source, stored) | (labels or {})
+        facts["command"] = config.digest()
+        facts["contents"] = run.contents | facts.get("contents", {}) if run.resumes else run.contents
+        facts["first_command"] = continuation.first_command(stored, continuation.describe(config))
+        trust.remember(facts["modules"].keys() - {"pisac"}, facts["module_folders"])
         for warning in [
             *run.warnings,
             *runtime.warnings(),
-            *(record.changes(stored, facts) if stored and run.resumes else ()),
+            *(record.changes(stored, facts, run.config) if stored and run.resumes else ()),
         ]:
             warn(warning)
         if run.resumes:

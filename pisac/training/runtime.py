@@ -10,6 +10,8 @@ import tensorflow as tf
 from pisac import machine
 from pisac.errors import InputError
 
+_MOST_LOGICAL_CPUS = 8  # Each has its own copy of the encoders' ops to compile.
+
 
 def start(threads: int, devices: int = 1) -> None:
     """Sets TensorFlow up, unless the caller has already used it.
@@ -18,6 +20,10 @@ def start(threads: int, devices: int = 1) -> None:
     faster than splitting every op among them. TF_NUM_INTRAOP_THREADS overrides it.
     """
     tf.get_logger().setLevel(logging.ERROR)
+    if devices > max(_MOST_LOGICAL_CPUS, len(tf.config.list_physical_devices("GPU"))):
+        raise InputError(
+            f"num_devices={devices} is more than this machine has GPUs. Without them the limit is {_MOST_LOGICAL_CPUS}."
+        )
     with contextlib.suppress(RuntimeError):
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)

@@ -2,18 +2,20 @@
 
 import io
 import secrets
+from pathlib import Path
 from typing import Any
 
 import gin
 from PIL import Image
 
 from pisac.errors import InputError
+from pisac.storage.run_dir import RunDir
 from pisac.training.hooks import Hook, RunView
 
 
 @gin.configurable(module="pisac.hooks")
 class WandB(Hook):
-    """Settings, scalars, images and videos, against frames. A resumed run continues the same one there.
+    """Settings, scalars, images and videos, against frames. A resumed run continues there, and a copy starts anew.
 
     Args:
         project: The project's name.
@@ -31,10 +33,13 @@ class WandB(Hook):
         self._wandb = wandb
         self._options: dict[str, Any] = {"project": project, "entity": entity, "mode": mode}
         self.state = {"id": secrets.token_hex(8)}
-        self._pending: dict[str, Any] = {}
 
     def start(self, run: RunView) -> None:
         root = run.folder.root.resolve()
+        earlier = Path(self.state.get("folder", root))
+        if earlier != root and RunDir(earlier).record.exists():
+            self.state["id"] = secrets.token_hex(8)
+        self.state["folder"] = str(root)
         self._run = self._wandb.init(
             **self._options,
             id=self.state["id"],
@@ -53,20 +58,11 @@ class WandB(Hook):
         if kind not in ("scalar", "image", "video") or "_vs_" in tag:
             return
         axis = "updates" if tag.startswith("Pretraining/") else "frames"
-        if self._pending.get(axis) != step:
-            self._send()
         if kind == "image":
             value = self._wandb.Image(Image.open(io.BytesIO(value)))
         elif kind == "video":
             value = self._wandb.Video(io.BytesIO(value), format="gif")
-        self._pending |= {axis: step, tag: value}
+        self._run.log({axis: step, tag: value})
 
     def close(self) -> None:
-        self._send()
         self._run.finish()
-
-    def _send(self) -> None:
-        """One row for each step."""
-        if self._pending:
-            self._run.log(self._pending)
-        self._pending = {}

@@ -153,7 +153,7 @@ class _Server:
 
     @functools.cached_property
     def _settings(self) -> Settings:
-        return self._resources.enter_context(registry.activate(self._config, lenient=True)).settings
+        return self._resources.enter_context(registry.activate(self._config, stored_run=True)).settings
 
     def answer(self, key: int, method: str, arguments: tuple) -> _Reply:
         if method == "make":

@@ -1,0 +1,48 @@
+"""Hashes of what the paths in settings lead to, so that no path stands for its content."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pisac.config.settings import is_train_eval
+from pisac.config.sources import Config
+from pisac.storage import media
+
+_PICTURE_FOLDERS = ("Background.folder", "Overlay.folder")
+
+
+def _hash_files(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def of_settings(settings: dict[str, Any]) -> dict[str, str]:
+    """By key, for the parts' settings that name a folder of pictures or a file."""
+    hashes = {}
+    for key, value in settings.items():
+        if not isinstance(value, str) or is_train_eval(key.rpartition(".")[0]) or len(value) > 255 or "\0" in value:
+            continue
+        path = Path(value).expanduser()
+        if key.endswith(_PICTURE_FOLDERS):
+            hashes[key] = _hash_files(media.find_pictures(path))
+        elif path.is_file():
+            hashes[key] = _hash_files([path])
+    return hashes
+
+
+def of_config(config: Config) -> dict[str, str]:
+    """`of_settings`, and the modules that lie in the config's folders. It imports none of them."""
+    hashes = of_settings({binding.key: config.expand(binding.value) for binding in config.bindings})
+    for statement in config.imports:
+        name = statement.module.replace(".", "/")
+        places = [
+            folder / f"{name}{end}" for folder in (Path.cwd(), *config.folders) for end in (".py", "/__init__.py")
+        ]
+        found = [path for path in places if path.is_file()]
+        if found and not name.startswith("pisac/"):
+            hashes[statement.module] = _hash_files(found[:1])
+    return hashes
