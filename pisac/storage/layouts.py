@@ -31,9 +31,8 @@ class Recording(NamedTuple):
 
 def read(paths: Sequence[Path]) -> Iterator[Recording]:
     """The episodes in these files, one in memory at a time."""
-    unfinished: dict[
-        str, tuple[Arrays, Path]
-    ] = {}  # Of DreamerV3's chunks, by the ID of the chunk that continues each.
+    # The open episodes of DreamerV3's chunks, by the ID of the chunk that continues each.
+    unfinished: dict[str, tuple[Arrays, Path]] = {}
     for path in paths:
         if path.suffix.lower() != ".npz":
             yield from _from_hdf5(path)
@@ -61,8 +60,10 @@ def _newest_images(stacks: np.ndarray) -> np.ndarray:
     """[N, H, W, C] from images or stacks of them, oldest first, grey or in colour, with channels first or last."""
     if stacks.ndim == 3:
         return stacks[..., None]
-    channels_first = stacks.shape[1] <= stacks.shape[3] and stacks.shape[3] not in (1, 3)
-    stacks = np.moveaxis(stacks, 1, 3) if channels_first else stacks
+    first, middle, last = stacks.shape[1:]
+    channels_last = last in (1, 3) or first == middle != last or last < min(first, middle)
+    if not channels_last:
+        stacks = np.moveaxis(stacks, 1, 3)
     if stacks.shape[3] == 4 and (stacks[..., 3] == 255).all():
         return stacks[..., :3]
     # In a stack of grey images, each step moves every plane one place down.

@@ -118,7 +118,7 @@ def model(
         )
         objectives = _objectives(s, context)
     row = _row_format(s, [policy.acting.agent, *(objective for objective, _ in objectives.values())])
-    needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, views=len(row.offsets) + len(row.copies))
+    needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, views=[*row.offsets, *row.copies])
     if replay_steps is not None:
         footprint.check(needs)
     spec = row.spec(s.batch_size, s.image_shape, spaces.action_dim, spaces.state_size)

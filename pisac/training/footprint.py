@@ -1,7 +1,7 @@
 """Estimates a run's memory, so that one that cannot fit is refused before any is taken."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from pisac import machine
 from pisac.config.settings import Settings
@@ -19,14 +19,14 @@ _BYTES_PER_VALUE = 4 * 6  # Of any weight: itself, two moments, and the three ag
 
 
 def estimate(
-    settings: Settings, replay_steps: int, activations: int = 0, weights: int = 0, views: int = 2
+    settings: Settings, replay_steps: int, activations: int = 0, weights: int = 0, views: Collection[str] = ("x0", "x1")
 ) -> dict[str, float]:
     """Bytes by use. `activations` counts the encoder's values per image, and `weights` its parameters."""
     image = math.prod(settings.image_shape)
     observation = image * settings.frame_stack
-    crops = 2 if settings.use_augmented_q else 1
+    crops = sum(view.startswith("x0") for view in views)  # Their activations are kept for the backward pass.
     copies = _COPIES_OF_A_VIEW + settings.updates_per_call
-    row = observation * views * copies + 4 * crops * (observation + 3 * activations)
+    row = observation * len(views) * copies + 4 * crops * (observation + 3 * activations)
     contrastive = 4 * 10 * settings.batch_size**2 if settings.has_objectives else 0
     return {
         _REPLAY: replay_steps * (image + 64),

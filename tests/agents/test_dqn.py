@@ -1,0 +1,110 @@
+"""DQN's target, loss and switches against numbers worked by hand."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from by_hand import EAGER, THREE, constant, in_every_row, make_update
+from helpers import random_batch, tiny_model
+
+from pisac.errors import InputError
+
+# By view: a state's value, and the three actions' advantages.
+ONLINE = {"x0": (2, 3, 0, 0), "x0_strong": (4.5, 0, 0, 0), "x1": (0, 0, 1, 0)}
+TARGET = {"x1": (10, 0, 3, 6)}
+
+
+def dqn(*assignments):
+    """Q is 2, 4, 3, and the target's 9, 6, 0."""
+    model = tiny_model("agent_ctor=@DQN", *EAGER, *assignments, **THREE)
+    constant(model.learner.agent.critic, [3, 10, 12, 11])
+    constant(model.learner.agent.target_critic, [5, 9, 6, 0])
+    return model
+
+
+def test_dqn_lets_the_online_network_choose_and_the_target_judge():
+    model = dqn("target_update_tau=1", "target_update_period=2")
+    actions = np.eye(3, dtype=np.float32)[[0, 1] * 4][:, None].repeat(3, axis=1)
+    batch = random_batch(model)._replace(
+        actions=actions, n_step_reward=np.float32([1, 4.5] * 4), discount=np.float32([1, 0] * 4)
+    )
+    model.learner.step.assign(1)
+    # Targets of 1 + 0.5·6 against 2, and at a terminal 4.5 against 4.
+    assert model.learner.update(batch).metrics["Losses/critic_loss"] == pytest.approx(((2 - 0.5) + 0.5**2 / 2) / 2)
+    target = model.learner.agent.target_critic.layers[-1]
+    assert target.bias.numpy().tolist() == [5, 9, 6, 0]
+    model.learner.update(batch)
+    assert target.bias.numpy().tolist() == [3, 10, 12, 11]
+
+
+def test_dqn_clips_each_of_the_n_rewards():
+    model = dqn("DQN.clip_rewards=True", "n_step=2")
+    batch = random_batch(model)._replace(
+        actions=np.tile(np.float32([1, 0, 0]), (8, 3, 1)),
+        future_rewards=np.float32([[7, -3]] * 8),
+        discount=np.full(8, 0.5, np.float32),
+    )
+    assert model.learner.update(batch).metrics["DQN/td_error"] == pytest.approx(abs(1 - 0.5 + 0.25 * 6 - 2), abs=1e-5)
+
+
+@pytest.mark.parametrize(("step", "epsilon"), [(0, 1.0), (5000, 0.525), (10**6, 0.05)])
+def test_dqn_explores_evenly_as_often_as_its_schedule_says(step, epsilon):
+    agent, features = dqn().learner.agent, tf.zeros([20_000, 6])
+    noise = tf.random.stateless_normal([20_000, 3], [1, 2])
+    expected = [epsilon / 3, 1 - 2 * epsilon / 3, epsilon / 3]
+    assert np.mean(agent.act(features, noise, step, True), axis=0) == pytest.approx(expected, abs=0.012)
+    assert agent.distribution(features[:1], step).probs[0].numpy() == pytest.approx(expected, abs=1e-6)
+    assert np.mean(agent.act(features, 0 * noise, step, False), axis=0).tolist() == [0, 1, 0]
+
+
+def dqn_on_features(*assignments):
+    """Its networks hand their features on, and the stored action is the first."""
+    model = tiny_model("agent_ctor=@DQN", *EAGER, *assignments, **THREE)
+    agent = model.learner.agent
+    agent.critic = agent.target_critic = tf.identity
+    return agent, make_update(model, ONLINE, TARGET, action=[1, 0, 0])[0]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "expected"),
+    [("n_step=1", 1 + 0.4 * 10), ("shared_encoder_pass=True", 1 + 0.4 * 13), ("reward_scale_factor=3", 3 + 0.4 * 10)],
+)
+def test_the_target_judges_the_chosen_action_on_the_target_encoders_features(assignment, expected):
+    agent, update = dqn_on_features(assignment)
+    # The target's Q is 7, 10, 13. The forward encoder's features choose the second action.
+    assert agent.target(update).numpy() == pytest.approx(in_every_row(expected))
+
+
+@pytest.mark.parametrize(
+    ("assignment", "expected"),
+    [
+        ("n_step=1", 3 - 0.5),
+        ("DQN.loss_weight=2", 2 * (3 - 0.5)),
+        ("td_errors_loss_fn=@absolute_error", 3),
+        ("DQN.strong_augmentations=[@Intensity]", (3 - 0.5 + 2.5 - 0.5) / 2),
+    ],
+)
+def test_the_loss_is_hubers_on_the_stored_actions_dueling_value(assignment, expected):
+    agent, update = dqn_on_features(assignment)
+    # Q is 2 + 3 − 1 on x0.
+    assert float(agent.loss(update.features("x0"), in_every_row(7), update)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("frames", [4000, 40_000])
+def test_epsilon_can_fall_over_a_share_of_the_budget(frames):
+    ends = ("DQN.initial_epsilon=0.8", "DQN.final_epsilon=0.2")
+    agent = dqn(*ends, "DQN.epsilon_steps='50%'", f"num_frames={frames}", "action_repeat=4").learner.agent
+    assert [float(agent.epsilon(share * frames / 4)) for share in (0, 0.25, 0.5, 1)] == pytest.approx(
+        [0.8, 0.5, 0.2, 0.2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("assignments", "spaces", "message"),
+    [
+        ([], THREE, "discrete actions, which SacAgent cannot take. Add --config dqn"),
+        (["agent_ctor=@DQN"], {}, "continuous actions, which DQN cannot take. Use --config tuned"),
+    ],
+)
+def test_an_agent_that_does_not_fit_is_refused(assignments, spaces, message):
+    with pytest.raises(InputError, match=message):
+        tiny_model("learn_ceb=False", *assignments, **spaces)
