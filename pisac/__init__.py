@@ -21,7 +21,7 @@ compat.before_tensorflow()
 # tf-agents imports the retired Gym, which prints a notice about a library that our users never call.
 gym_notices.notices.notices.clear()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "RunFailed",

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import tempfile
 
@@ -5,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="pisac-state-")
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers inherit it, and so trust the code of one another's runs.
+    os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="pisac-state-")
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/pisac-hypothesis")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -23,13 +25,34 @@ def pytest_sessionstart():
     renderer.choose()
 
 
+def _finished_run(name, arguments, tmp_path_factory):
+    """Made by the command in one go, and only once for all of pytest's workers. Tests may not change it."""
+    from helpers import run_command
+
+    base = tmp_path_factory.getbasetemp()
+    place = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    place.mkdir(exist_ok=True)
+    folder = place / "a run [1]"
+    with (place / "terminal.txt").open("a") as terminal:
+        fcntl.flock(terminal, fcntl.LOCK_EX)
+        if not (place / "terminal.txt").read_text():
+            result = run_command("train", *arguments, "--root_dir", folder)
+            assert result.returncode == 0, result.stderr
+            terminal.write(result.stdout + result.stderr)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
-    """A finished `debug` run, made by the command in one go. Tests may not change it."""
-    from helpers import DEBUG, run_command
+    """A `debug` run on the real simulator."""
+    from helpers import DEBUG
 
-    folder = tmp_path_factory.mktemp("reference") / "a run [1]"
-    result = run_command("train", *DEBUG, "--root_dir", folder)
-    assert result.returncode == 0, result.stderr
-    (folder.parent / "terminal.txt").write_text(result.stdout + result.stderr)
-    return folder
+    return _finished_run("reference", DEBUG, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def quick_run(tmp_path_factory):
+    """A run with the same lengths and intervals on a fake task, for tests of plumbing."""
+    from helpers import QUICK
+
+    return _finished_run("quick", QUICK, tmp_path_factory)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import functools
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.plugins.hparams import metadata
 
 from pisac import cli
 from pisac.config import registry, sources
@@ -23,7 +25,11 @@ FIXTURES = REPOSITORY / "tests" / "fixtures"
 TIMINGS = ("seconds", "frames_per_second")
 # The replay wraps, and neither logs nor saves fall on the ends of episodes.
 DEBUG_SETTINGS = ("replay_buffer_capacity=40", "checkpoint_env_interval=35", "debug_summaries=True")
-DEBUG = ("cartpole-swingup", "--config", "debug", "--seed", "3", *(f"--set={text}" for text in DEBUG_SETTINGS))
+SETTINGS_AS_FLAGS = tuple(f"--set={text}" for text in DEBUG_SETTINGS)
+FAKE_TASK, QUICK_CONFIG = "gym:Slider-v0", REPOSITORY / "tests" / "quick.gin"
+# The arguments of the `reference` run, and those of `quick_run`.
+DEBUG = ("cartpole-swingup", "--config=debug", "--seed=3", *SETTINGS_AS_FLAGS)
+QUICK = (FAKE_TASK, f"--config={QUICK_CONFIG}", "--seed=3", *SETTINGS_AS_FLAGS)
 TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 TINY = """
 random_seed=0
@@ -66,11 +72,14 @@ def random_batch(model, seed=0, whole=None):
     return batch._replace(whole=np.ones(len(batch.whole), bool) if whole is None else np.array(whole, bool))
 
 
-def train(folder, *assignments, configs=("debug",), task="cartpole-swingup", seed=3, **keywords):
-    """The reference run's command with more settings, in this process."""
+def train(folder, *assignments, configs=(QUICK_CONFIG,), task=FAKE_TASK, seed=3, **keywords):
+    """`quick_run`'s command with more settings, in this process."""
     config = sources.from_command(task, map(str, configs), [*DEBUG_SETTINGS, *assignments], seed)
     run.train(folder, config + sources.plain("test", **keywords))
     return folder
+
+
+train_debug = functools.partial(train, configs=("debug",), task="cartpole-swingup")  # The same for `reference`.
 
 
 def record(folder):
@@ -106,6 +115,13 @@ def board_points(folder):
         for event in LegacyEventFileLoader(str(path)).Load()
         for value in event.summary.value
     ]
+
+
+def hparams_session(folder):
+    """The run's row in TensorBoard's HParams tab."""
+    events = LegacyEventFileLoader(str(min(folder.glob("events.out.tfevents.*")))).Load()
+    start = next(v for event in events for v in event.summary.value if v.tag == metadata.SESSION_START_INFO_TAG)
+    return metadata.parse_session_start_info_plugin_data(start.metadata.plugin_data.content)
 
 
 def outputs(folder):

@@ -21,11 +21,14 @@ class Slider(gymnasium.Env):
 
     def reset(self, seed=None, options=None):
         self.place, self.time = np.random.default_rng(seed if self.seeded else None).uniform(2, 18), 0
-        return self.picture(), {}
+        return self.observe(), {}
 
     def step(self, action):
         self.place, self.time = np.clip(self.place + 0.3 * action[0], 0, 19), self.time + 1
-        return self.picture(), self.reward or self.place / 19, self.time == self.length, False, {}
+        return self.observe(), self.reward or self.place / 19, self.time == self.length, False, {}
+
+    def observe(self):
+        return self.picture()
 
     def picture(self):
         image = np.zeros((20, 20, 3), np.uint8)
@@ -33,10 +36,20 @@ class Slider(gymnasium.Env):
         return image
 
     def render(self):
-        return super().render() if self.look == "observation" else self.picture()
+        return self.picture()
+
+
+class SliderWithState(Slider):
+    """Observes where the bar is, and renders its picture."""
+
+    observation_space = gymnasium.spaces.Box(0, 19, (1,))
+
+    def observe(self):
+        return np.float32([self.place])
 
 
 gymnasium.register("Slider-v0", Slider)
+gymnasium.register("SliderWithState-v0", SliderWithState)
 gymnasium.register("SliderWithNoModes-v0", lambda: Slider())
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import command, record, run_command
+from helpers import QUICK, command, record, run_command
 
 from pisac import cli, launch
 from pisac.cli import bench
@@ -63,7 +63,7 @@ def test_the_default_folder_follows_what_is_learned_and_not_the_budget(monkeypat
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
-    arguments = command("train", "cartpole-swingup", "--config=debug", "--config=sac", "--frames=600")
+    arguments = command("train", *QUICK, "--config=sac", "--frames=600")
     process = subprocess.Popen(
         arguments, stdout=theirs, stderr=theirs, cwd=tmp_path, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     )
@@ -93,10 +93,10 @@ def test_doctor_names_each_broken_part_and_its_fix(tmp_path):
     )
 
 
-def test_bench_prints_every_figure(capsys, monkeypatch):
+def test_bench_prints_every_figure_also_of_an_offline_preset(capsys, monkeypatch):
     monkeypatch.setattr(bench, "_ROUNDS", 1)
     monkeypatch.setattr(bench, "_ROUND_SECONDS", 0.05)
-    bench.run(sources.from_command("cartpole-swingup", ["debug"]))
+    bench.run(sources.from_command("cartpole-swingup", ["debug", "offline"]))
     figures = dict(re.findall(r"^(.{19})([\d,.]+)", capsys.readouterr().out, re.MULTILINE))
     expected = (
         "floor,update,ratio,host,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"

@@ -1,13 +1,14 @@
 """The package outside its checkout, and the set-up script."""
 
 import os
+import pty
 import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
-from helpers import REPOSITORY, record
+from helpers import REPOSITORY, contents, record
 
 TRAIN = ("train", "cartpole-swingup", "--config=debug", "--frames=240", "--root_dir=run")
 
@@ -56,6 +57,7 @@ def checkout(tmp_path):
     root = tmp_path / "a checkout"
     shutil.copytree(REPOSITORY / "scripts", root / "scripts")
     (root / ".venv/bin").mkdir(parents=True)
+    (root / "bin").mkdir()
     files = {
         "requirements.txt": "",
         "pyproject.toml": "",
@@ -83,3 +85,39 @@ def test_an_install_that_was_cut_short_is_completed(checkout):
     for _ in range(2):
         subprocess.run([checkout / "scripts/pisac", "list"], check=True)
     assert ["--ignore-installed" in call for call in (checkout / "calls").read_text().splitlines()] == [False, True]
+
+
+@pytest.mark.parametrize("own_file", ["notes.txt", "pyvenv.cfg"])
+def test_a_folder_that_set_up_did_not_make_is_never_cleared(own_file, checkout, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / own_file).write_text("keep me")
+    variables = os.environ | {"PISAC_VENV": str(tmp_path / "mine")}
+    result = subprocess.run([checkout / "scripts/setup"], env=variables, capture_output=True, text=True)
+    assert (result.returncode, "did not make it, so it stays as it is" in result.stderr) == (1, True)
+    assert contents(tmp_path / "mine") == {tmp_path / "mine" / own_file: b"keep me"}
+
+
+@pytest.mark.parametrize(
+    ("user_id", "typed", "called", "said"),
+    [
+        (1000, None, [], "Install one with: sudo apt-get install"),
+        (1000, "n", [], "Install one with: sudo apt-get install"),
+        (1000, "y", ["sudo"], "[y/N]"),
+        (0, None, ["apt-get", "apt-get"], "Installing one, as root: apt-get install"),
+    ],
+)
+def test_without_opengl_sudo_runs_only_after_a_yes_at_a_terminal(user_id, typed, called, said, checkout):
+    commands = {"ldconfig": "", "id": f"echo {user_id}"}
+    commands |= {name: f'echo {name} >>"{checkout}/system calls"' for name in ("sudo", "apt-get")}
+    for name, line in commands.items():
+        (checkout / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
+        (checkout / "bin" / name).chmod(0o755)
+    (checkout / "system calls").touch()
+    variables = os.environ | {"PATH": f"{checkout}/bin:{os.environ['PATH']}", "MUJOCO_GL": ""}
+    ours, theirs = pty.openpty()
+    os.write(ours, f"{typed}\n".encode())
+    subprocess.run(
+        [checkout / "scripts/setup"], env=variables, stdin=theirs if typed else subprocess.DEVNULL, stderr=theirs
+    )
+    assert said in os.read(ours, 4096).decode()
+    assert (checkout / "system calls").read_text().split() == called

@@ -8,9 +8,8 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, contents, pisac_command, rows
+from helpers import REPOSITORY, contents, hparams_session, pisac_command, rows
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
-from tensorboard.plugins.hparams import metadata
 
 import pisac
 
@@ -85,9 +84,8 @@ def test_tensorboard_leads_with_the_return_and_has_the_video_descriptions_and_th
     assert min(values, key=str.lower).startswith(("AverageReturn/", "_hparams")) and "AverageReturn/Eval" in values
     assert values["AverageReturn/video"][1].tensor.string_val[2] == (study / RUN / "videos/000000300.gif").read_bytes()
     assert values["overview/timeline"][0] == values["AverageReturn/video"][0] == values["Eval/AverageReturn"][0] == 300
-    assert "CEB" in values["overview/timeline"][1].metadata.summary_description
-    start = values[metadata.SESSION_START_INFO_TAG][1].metadata.plugin_data.content
-    assert metadata.parse_session_start_info_plugin_data(start).hparams["ceb_beta"].number_value == 0.1
+    assert "one row of the batch" in values["overview/timeline"][1].metadata.summary_description
+    assert hparams_session(study / RUN).hparams["ceb_beta"].number_value == 0.1
 
 
 def test_the_notebook_runs_and_its_train_eval_equals_the_command(study):

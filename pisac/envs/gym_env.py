@@ -101,10 +101,16 @@ def _make(environment_id: str, options: dict[str, Any]) -> Any:
     return atari.frame_by_frame(environment, options) if atari.is_game(environment) else environment
 
 
+def _is_in_old_gym(name: str) -> bool:
+    if old_gym := sys.modules.get("gym"):
+        with contextlib.suppress(old_gym.error.Error):
+            return bool(old_gym.spec(name))
+    return False
+
+
 def _unknown(environment_id: str) -> InputError:
     name = environment_id.rpartition(":")[2]
-    old_gym = sys.modules.get("gym")
-    if old_gym and name in {spec.id for spec in old_gym.envs.registry.values()}:
+    if _is_in_old_gym(name):
         cause = "It is registered only with the retired `gym` package. Wrap it for Gymnasium, as Shimmy does."
     elif atari.looks_like_game(name) and not importlib.util.find_spec("ale_py"):
         cause = "Atari needs an extra: run `scripts/setup atari`, or `pip install 'pisac[atari]'`."

@@ -30,11 +30,19 @@ def test_malformed_schedules_are_refused(text):
 
 
 @given(
-    st.lists(st.sampled_from(["0", "1", "7", ".5", ":", "_", "@", "berp@", "expd@", "subexpd@", "-", "e"]), max_size=9)
+    st.lists(
+        st.sampled_from(["0", "1", "7", ".5", ":", "_", "@", "berp@", "expd@", "subexpd@", "-", "e", "%"]), max_size=9
+    )
 )
 def test_any_text_is_refused_or_gives_a_number(pieces):
     try:
-        schedule = scheduled(1.0, "".join(pieces))
+        schedule = scheduled(1.0, "".join(pieces), 100)
     except InputError:
         return
     assert float(schedule(9)) >= 0
+
+
+@given(st.integers(0, 100), st.integers(0, 100), st.integers(1, 1000))
+def test_a_share_is_that_part_of_the_runs_updates(start, length, hundreds):
+    in_steps = parse_schedule(f"0:1:0_{start * hundreds}:0.2:{length * hundreds}")
+    assert parse_schedule(f"0:1:0_{start}%:0.2:{length} %", 100 * hundreds) == in_steps

@@ -1,5 +1,6 @@
 """eval, inspect, export, pretrain and the loaders."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import contents, pisac_command, record, rows, train, wait_until
+from helpers import QUICK_CONFIG, contents, pisac_command, record, rows, run_command, train, wait_until
 from PIL import Image
 from tf_agents.trajectories import time_step
 
@@ -82,7 +83,8 @@ def test_watch_follows_a_run_until_it_ends_and_goes_on_where_it_left_off(referen
 
 
 def test_an_export_plays_the_runs_own_episode_without_pisac(reference, tmp_path):
-    assert pisac_command("export", reference, "--out", tmp_path) == 0
+    exported = run_command("export", reference, "--out", tmp_path)
+    assert (exported.returncode, [line for line in exported.stderr.splitlines() if not line.endswith("...")]) == (0, [])
     seed = seeds.derive(seeds.derive(3, "evaluation episode", 1200, 0), 0)
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("play_export.py"), tmp_path, str(seed)],
@@ -128,10 +130,15 @@ def test_saliency_lights_up_what_the_encoder_reads():
     assert np.abs(np.unravel_index(heat.argmax(), heat.shape) - np.array([5, 25])).max() <= 2
 
 
-def test_pretraining_learns_resumes_exactly_and_starts_another_tasks_frozen_encoder(reference, tmp_path, capsys):
+def test_pretraining_learns_resumes_exactly_and_starts_another_tasks_frozen_encoder(quick_run, tmp_path, capsys):
     def pretrain(name, updates):
-        settings = ("--config=debug", "--seed=0", "--set=feature_lr=0.003", f"--set=initial_feature_step={updates}")
-        return pisac_command("pretrain", reference, "--root_dir", tmp_path / name, *settings)
+        settings = (
+            f"--config={QUICK_CONFIG}",
+            "--seed=0",
+            "--set=feature_lr=0.003",
+            f"--set=initial_feature_step={updates}",
+        )
+        return pisac_command("pretrain", quick_run, "--root_dir", tmp_path / name, *settings)
 
     assert pretrain("none", 0) == 2
     assert [pretrain("whole", 100), pretrain("parts", 50), pretrain("parts", 100)] == [0, 0, 0]
@@ -142,10 +149,31 @@ def test_pretraining_learns_resumes_exactly_and_starts_another_tasks_frozen_enco
     assert pisac_command("eval", tmp_path / "whole") == 2
 
     reuse = (f"init_encoder_from={tmp_path / 'whole'}", "freeze_encoder=True", "num_frames=240")
-    frozen = train(tmp_path / "frozen", *reuse, task="walker-walk")
+    frozen = train(tmp_path / "frozen", *reuse, task="gym:Pendulum-v1")
     assert record(frozen)["gradient_steps"] == 20
     for part in ("forward_encoder", "target_encoder", "objectives/CEB/backward_encoder"):
         np.testing.assert_array_equal(encoder_weights(frozen, part), encoder_weights(tmp_path / "whole"))
-    with pytest.raises(pisac.InputError, match=r"'convs/0/kernel' is \(3, 3, 6, 8\) here and \(3, 3, 9, 8\) there"):
+    with pytest.raises(pisac.InputError, match=r"'convs/0/kernel' is \(3, 3, 6, 4\) here and \(3, 3, 9, 4\) there"):
         train(tmp_path / "other", *reuse, "frame_stack=2")
     assert not (tmp_path / "other").exists()
+
+
+def test_eval_keeps_the_results_of_two_runs_of_one_name_apart_and_of_one_refusal_among_them(quick_run, tmp_path):
+    runs = [shutil.copytree(quick_run, tmp_path / place / "runs/x") for place in "abc"]
+    text = (runs[2] / "config.gin").read_text()
+    (runs[2] / "config.gin").write_text(text.replace("frame_stack = 3", "frame_stack = 2"))
+    options = ("--distractor=noise", "--out", tmp_path / "evals")
+    assert [pisac_command("eval", run, *options) for run in runs[:2]] == [0, 0]
+    assert len(list(tmp_path.glob("evals/*/measurements/*.json"))) == 2
+    # Status 2 would promise that nothing was written.
+    assert pisac_command("eval", *runs[1:], "--episodes=1", *options) == 1
+
+
+def test_eval_plays_again_when_a_picture_has_changed(reference, tmp_path):
+    options = ("--distractor=background", f"--set=Background.folder={tmp_path}/bg", "--episodes=1", "--out", tmp_path)
+    (tmp_path / "bg").mkdir()
+    for colour in ("red", "blue", "red"):
+        Image.new("RGB", (4, 4), colour).save(tmp_path / "bg/a.png")
+        assert pisac_command("eval", reference, *options) == 0
+    red, blue = (json.loads(path.read_text())["values"] for path in tmp_path.glob("*/measurements/*.json"))
+    assert red != blue

@@ -23,5 +23,5 @@ def test_the_time_line_shows_a_discrete_action_as_its_number():
         replay.add(np.eye(6)[5], -1.0, 1.0, image, state, last=False)
     sampler = dataset.Sampler(replay, RowFormat({"x0": 0}, 1, 1, 0.9), 4, 20, 0, lambda update: 30)
     for discrete, text in ((True, "no. 5\nr = −1.00"), (False, "+0.0 +0.0\n+0.0 +0.0\n…\nr = −1.00")):
-        timeline = pictures.of_update(sampler, 0, sampler.batch(0), {}, discrete)["overview/timeline"]
+        timeline = pictures.of_update(sampler, 0, sampler.batch(0), {}, discrete, True)["overview/timeline"]
         assert [row[1] for row in timeline.tiles] == [text] * 4

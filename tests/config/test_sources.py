@@ -91,7 +91,7 @@ def test_a_gin_file_in_the_releases_style_loads_and_reaches_every_part():
     with prepared(config) as made:
         assert (made.settings.ceb_beta, made.learner.agent.target_entropy) == (0.2, -1)
         assert [binding for binding in made.config.unread() if not binding.shipped] == []
-    assert sources.find_config("pisac/config/pisac.gin") == sources.presets()["paper"]
+    assert sources.find_config("pisac/config/pisac.gin") == sources.presets()["release"]
 
 
 def test_bindings_without_effect_get_a_warning_each():
@@ -123,8 +123,8 @@ def test_bindings_without_effect_get_a_warning_each():
         (["frame_shape=(4, 4, 3)"], "too small for convolution 2"),
         (["encoders.FRNConv.strides=(1,)"], "one entry per layer"),
         (["dm_control_env.load.grayscale=True"], "Grayscale images have 1 channel"),
-        (["num_frames=100"], "ends before training starts"),
-        (["dm_control_env.load.episode_length=12"], "too short for any CEB window"),
+        (["num_frames=100"], "ends before training starts.*Frames count the action repeat"),
+        (["dm_control_env.load.episode_length=12"], "too short for the objectives"),
         (["e_head_ctor=None", "ceb_feature_dim=3"], "must equal"),
         (["b_ctor=@wide/FRNConv", "wide/FRNConv.filters=(9, 9)"], "enc_ema_tau=None"),
         (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
@@ -138,7 +138,8 @@ def test_bindings_without_effect_get_a_warning_each():
         (["augmentations=[@Overlay]", "Overlay.folder=nowhere"], "not a folder with pictures"),
         (["inputs=both", "dm_control_env.load.state_keys=[speed]"], "has position, velocity, and no 'speed'"),
         (["dm_control_env.load.camera_id=7"], "none of this task's cameras"),
-        (["CEB.use_target_encoder=True"], "n_step equal to frame_stack"),
+        (["critic_joint_fc_layers=(16384, 16384, 16384)"], r"weight of shape \(16384, 16384\), and the limit is"),
+        (["num_devices=64", "batch_size=64"], "Without them the limit is 8"),
         (["task_name=balance"], "but the task is cartpole-swingup"),
     ],
 )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from gpu_kernels import lacking_a_gpu_kernel, ops_on_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -100,3 +101,10 @@ def test_generated_patterns_differ_by_row_and_suit_grayscale():
     result, _ = augmented(augmentations.Overlay(ImageContext(10, 12, 1, 6, 0), opacity=1.0))
     assert (result == result[..., :1]).all()
     assert len({row.tobytes() for row in result}) == 5 and result.std(axis=(1, 2)).min() > 5
+
+
+@pytest.mark.parametrize("name", ["RandomShift", "Intensity", "Cutout", "RandomConvolution", "Overlay"])
+def test_a_gpu_has_a_kernel_for_all_that_an_augmentation_does_with_bytes(name):
+    augmentation = getattr(augmentations, name)(CONTEXT)
+    parameters = [augmentation.draw(np.random.default_rng(0), len(IMAGES))]
+    assert lacking_a_gpu_kernel(ops_on_bytes(lambda: apply_all([augmentation], IMAGES, parameters))) == []

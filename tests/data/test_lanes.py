@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from counting import GAMMA, Counting, check_row
+from gpu_kernels import lacking_a_gpu_kernel, ops_on_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensorflow.python.framework import kernels
 
 from pisac.data import dataset
 from pisac.data.assembly import Assembly
@@ -88,21 +88,8 @@ def test_the_ring_of_first_images_grows_and_a_gpu_has_kernels_for_all_bytes():
         tf.nest.map_structure(np.testing.assert_array_equal, views, sampler.batch(update).views)
     assert len(resident._firsts.numpy()) > 16 and assemble.experimental_get_tracing_count() == 1
 
-    shift = sampler.row.augmentations[0]
-    graph = tf.function(lambda: shift.apply(resident._stacks(located["x0"]), parameters["x0"][0]), autograph=False)
-    on_bytes = {
-        op.type
-        for op in graph.get_concrete_function().graph.get_operations()
-        if op.outputs and op.outputs[0].dtype == tf.uint8
-    }
-    for name in on_bytes | {"ResourceScatterUpdate"} if tf.test.is_built_with_cuda() else ():
-        types = [
-            [limit.allowed_values.list.type for limit in kernel.constraint if limit.name in ("T", "dtype", "Tparams")]
-            for kernel in kernels.get_registered_kernels_for_op(name).kernel
-            if kernel.device_type in ("GPU", "DEFAULT")
-        ]
-        assert any(all(tf.uint8.as_datatype_enum in each for each in kernel) for kernel in types), name
-    assert "ResourceGather" in on_bytes
+    assert "ResourceGather" in ops_on_bytes(lambda: resident._stacks(located["x0"]))
+    assert lacking_a_gpu_kernel(ops_on_bytes(lambda: resident._stacks(located["x0"])) | {"ResourceScatterUpdate"}) == []
 
 
 def test_an_epoch_takes_each_fresh_step_once_and_the_rollout_lines_up_with_its_batches():

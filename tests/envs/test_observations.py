@@ -1,9 +1,8 @@
 """The agent sees what a Gymnasium task observes, for as long as the task says."""
 
 import os
-import sys
-import types
 
+import gym
 import gymnasium
 import numpy as np
 import pytest
@@ -112,8 +111,7 @@ def test_pygame_draws_without_a_screen_under_a_name_that_highway_env_does_not_lo
     assert os.environ["SDL_VIDEODRIVER"] != "dummy"
 
 
-def test_a_task_that_only_the_retired_gym_knows_is_refused_for_that(monkeypatch):
-    registry = {"Old-v1": types.SimpleNamespace(id="Old-v1")}
-    monkeypatch.setitem(sys.modules, "gym", types.SimpleNamespace(envs=types.SimpleNamespace(registry=registry)))
+def test_a_task_that_only_the_retired_gym_knows_is_refused_for_that():
+    gym.register("Old-v1", entry_point=Fixed)
     with pytest.raises(InputError, match="only with the retired `gym` package"):
         gym_env.load("Old-v1")

@@ -33,8 +33,8 @@ def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
     assert scores[:2] == [["method", "task", "seed", "frames", "return"], ["pisac", TASK, "0", "50000", "10.0"]]
     assert len(scores) == 8
     text = (tmp_path / "out/tables.md").read_text()
-    assert f"| {TASK} | 150.0 [100.0, 200.0] (2)† |" in text
-    assert f"| {TASK} | 82.5 [55.0, 110.0] (2) |" in text
+    assert f"| {TASK} | 150.0 [-485.3, 785.3] (2)† |" in text
+    assert f"| {TASK} | 82.5 [-266.9, 431.9] (2) |" in text
     assert "253.3" in text and "(3) at 50,000–150,000" in text and "500k" not in text
     points = {row[2]: row[3:] for row in read_csv(tmp_path / "out/curves.csv")}
     assert (points["50000"][0], points["50000"][3], points["150000"]) == ("30.0", "3", ["400.0", "", "", "1"])
@@ -197,8 +197,9 @@ def test_methods_that_differ_in_much_get_numbers_and_a_table_and_all_names_stay_
     stored_copies(tmp_path / "runs")
     make_run(tmp_path / "runs/other", 0, {100_000: 1})
     (tmp_path / "b.csv").write_text("method,task,seed,frames,return\n<img src=x>,walker-walk,0,100000,1\n")
+    make_run(tmp_path / "runs/walk", 0, {100_000: 1}, task="walker-walk")
     page.write([tmp_path / "runs"], tmp_path / "out", [tmp_path / "b.csv"])
-    assert methods(tmp_path / "runs") == [("pisac", TASK), ("pisac #1", TASK)]
+    assert [method for method, task in methods(tmp_path / "runs") if task == TASK] == ["pisac", "pisac #1"]
     text = (tmp_path / "out/tables.md").read_text()
     assert "| batch_size | 128 | 256 |" in text
-    assert "lack of a task: &lt;img src=x&gt;" in text and "<" not in text
+    assert "lack of a task: pisac, &lt;img src=x&gt;" in text and "<" not in text

@@ -31,19 +31,13 @@ def test_conditions_metrics_and_the_best_are_what_the_files_say(tmp_path):
         renames=["b=x=1"],
     )
     text = (tmp_path / "out/tables.md").read_text()
-    assert "| a | 50.0 [50.0, 50.0] (2) |\n| x=1 | **70.0 [60.0, 80.0] (2)** |" in text
-    assert "| a | 0.25 [0.17, 0.50] (2) |\n| x=1 | **1.00 [1.00, 1.00] (2)** |" in text
-    assert "Return at 1k frames" in text and "| **200.0 [100.0, 300.0] (2)** | 70.0" in text
-    assert list(rows(tmp_path / "out/metrics.csv")[0].values()) == [
-        "SAC/q",
-        "a",
-        "cartpole-swingup",
-        "1000",
-        "1.5",
-        "1.0",
-        "2.0",
-        "2",
-    ]
+    assert "| a | 50.0 (2) |\n| x=1 | **70.0 [-57.1, 197.1] (2)** |" in text
+    # Its logarithm has a standard error of 0.5, and Student's t at one degree of freedom is 12.706.
+    assert "| a | 0.25 [0.00, 143.57] (2) |\n| x=1 | **1.00 (2)** |" in text
+    assert "Return at 1k frames" in text and "| **200.0 [-1070.6, 1470.6] (2)** | 70.0" in text
+    *labels, mean, low, high, seeds = rows(tmp_path / "out/metrics.csv")[0].values()
+    assert (labels, seeds) == (["SAC/q", "a", "cartpole-swingup", "1000"], "2")
+    assert list(map(float, (mean, low, high))) == pytest.approx([1.5, 1.5 - 6.353, 1.5 + 6.353], abs=1e-3)
     for options, message in (
         ({"metrics": ["SAC/qq"]}, "Did you mean 'SAC/q'"),
         ({"metrics": ["Probes"]}, "Run `pisac inspect`"),

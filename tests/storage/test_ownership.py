@@ -39,9 +39,9 @@ def put(folder, *names):
         ("inspect", ["index.html"]),
     ],
 )
-def test_a_command_refuses_a_folder_where_someones_file_has_its_name(command, names, reference, tmp_path, capsys):
+def test_a_command_refuses_a_folder_where_someones_file_has_its_name(command, names, quick_run, tmp_path, capsys):
     mine = put(tmp_path, *names)
-    assert pisac_command(command, reference, "--out", tmp_path) == 2
+    assert pisac_command(command, quick_run, "--out", tmp_path) == 2
     assert f"{names[0]} was not written by `pisac {command}`" in capsys.readouterr().err
     assert contents(tmp_path) == mine
 
@@ -77,8 +77,8 @@ def test_a_report_never_overwrites_its_input(tmp_path, capsys):
     assert "scores.csv is an input" in capsys.readouterr().err and contents(tmp_path) == before
 
 
-def test_eval_keeps_someones_video_and_table(reference, tmp_path):
-    folder = shutil.copytree(reference, tmp_path / "run")
+def test_eval_keeps_someones_video_and_table(quick_run, tmp_path):
+    folder = shutil.copytree(quick_run, tmp_path / "run")
     mine = put(folder, "talk.gif", "watch.csv")
     assert (
         pisac_command("eval", folder, "--video", folder / "talk.gif") == pisac_command("eval", folder, "--watch") == 2
@@ -86,21 +86,21 @@ def test_eval_keeps_someones_video_and_table(reference, tmp_path):
     assert mine.items() <= contents(folder).items()
 
 
-def test_a_full_disk_under_export_is_one_line(reference, tmp_path, capsys):
+def test_a_full_disk_under_export_is_one_line(quick_run, tmp_path, capsys):
     (tmp_path / f"manifest.json{files.PARTIAL}").symlink_to("/dev/full")
-    assert pisac_command("export", reference, "--out", tmp_path) == 1
+    assert pisac_command("export", quick_run, "--out", tmp_path) == 1
     assert capsys.readouterr().err.splitlines()[-1:] == ["error: OSError: [Errno 28] No space left on device"]
-    assert pisac_command("export", reference, "--out", tmp_path) == 0
+    assert pisac_command("export", quick_run, "--out", tmp_path) == 0
 
 
-def test_extending_a_run_keeps_every_foreign_file_and_mends_line_ends(reference, tmp_path):
-    folder = shutil.copytree(reference, tmp_path / "run")
+def test_extending_a_run_keeps_every_foreign_file_and_mends_line_ends(quick_run, tmp_path):
+    folder = shutil.copytree(quick_run, tmp_path / "run")
     mine, in_the_way = put(folder, *FOREIGN), put(folder, "videos/000001240.gif")
     (folder / "eval.csv").write_bytes((folder / "eval.csv").read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     train(folder, "num_frames=1240")
     assert mine.items() <= contents(folder).items()
     assert [path.read_bytes() for path in folder.glob("videos/*.kept")] == list(in_the_way.values())
-    assert (folder / "eval.csv").read_bytes().startswith((reference / "eval.csv").read_bytes())
+    assert (folder / "eval.csv").read_bytes().startswith((quick_run / "eval.csv").read_bytes())
 
 
 def test_a_run_with_no_ledger_clears_its_own_files_and_keeps_others(tmp_path):
@@ -135,8 +135,8 @@ def without(key):
         (edit("run.json", lambda text: text.replace('"seed": 3', '"seed": "3"')), 1300, "'seed' is '3'"),
     ],
 )
-def test_a_changed_or_lost_file_is_refused_by_name(damage, frames, message, reference, tmp_path):
-    folder = shutil.copytree(reference, tmp_path / "run")
+def test_a_changed_or_lost_file_is_refused_by_name(damage, frames, message, quick_run, tmp_path):
+    folder = shutil.copytree(quick_run, tmp_path / "run")
     damage(folder)
     before = contents(folder)
     with pytest.raises(InputError, match=message):

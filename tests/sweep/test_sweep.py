@@ -1,21 +1,34 @@
 """Sweeps with real processes, and a real Dask cluster on loopback."""
 
 import os
+import re
 import signal
 import subprocess
 
 import distributed
 import psutil
-from helpers import DEBUG_SETTINGS, REPOSITORY, command, contents, outputs, record, run_command, wait_until
+from helpers import (
+    FAKE_TASK,
+    QUICK_CONFIG,
+    SETTINGS_AS_FLAGS,
+    command,
+    contents,
+    outputs,
+    record,
+    run_command,
+    wait_until,
+)
+
+from pisac import naming
 
 ARGUMENTS = (
     "sweep",
-    "--task=cartpole-swingup",
-    "--config=debug",
+    f"--task={FAKE_TASK}",
+    f"--config={QUICK_CONFIG}",
     "--first_seed=3",
-    *(f"--set={text}" for text in DEBUG_SETTINGS),
+    *SETTINGS_AS_FLAGS,
 )
-PLAIN = "cartpole-swingup_pisac_seed3"
+PLAIN = naming.folder_name([FAKE_TASK, "pisac", "seed3"])
 
 
 def start(*arguments):
@@ -28,7 +41,7 @@ def start(*arguments):
     )
 
 
-def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(reference, tmp_path):
+def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(quick_run, tmp_path):
     (tmp_path / "diverge.gin").write_text("train_eval.reward_scale_factor = 1e30")
     root = tmp_path / "sweep"
     arguments = ("--root_dir", root, "--variant=pisac", "--variant", tmp_path / "diverge.gin", "--jobs=2")
@@ -42,8 +55,8 @@ def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(r
 
     result = run_command(*ARGUMENTS, *arguments)
     assert result.returncode == 1
-    assert "diverge_seed3 failed" in result.stderr and "critic_loss" in result.stderr
-    assert outputs(root / PLAIN) == outputs(reference)
+    assert re.search(r"diverge_seed3\w* failed: .*critic_loss", result.stderr)
+    assert outputs(root / PLAIN) == outputs(quick_run)
     assert record(root / PLAIN)["variant"] == "pisac"
 
     before = contents(root)
@@ -55,18 +68,19 @@ def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(r
 
 def test_every_point_is_checked_first_and_index_runs_the_one_that_dry_run_shows(tmp_path):
     root = tmp_path / "sweep"
-    refused = run_command(*ARGUMENTS, "--root_dir", root, "--grid=frame_shape=[(24, 24, 3), (4, 4, 3)]")
+    refused = run_command(*ARGUMENTS, "--root_dir", root, "--grid=frame_shape=[(20, 20, 3), (2, 2, 3)]")
     assert (refused.returncode, "too small" in refused.stderr) == (2, True)
     arguments = (*ARGUMENTS, "--root_dir", root, "--variant=sac", "--grid=n_step=[1, 2]", "--frames=240")
     listing = run_command(*arguments, "--dry_run").stdout.split()
-    assert listing == ["0", "cartpole-swingup_sac_n_step=1_seed3", "1", "cartpole-swingup_sac_n_step=2_seed3"]
+    names = [naming.folder_name([FAKE_TASK, "sac", f"n_step={steps}", "seed3"]) for steps in (1, 2)]
+    assert listing == ["0", names[0], "1", names[1]]
     assert not root.exists()
     assert run_command(*arguments, "--index=1").returncode == 0
     assert [path.name for path in root.iterdir()] == listing[3:]
     assert record(root / listing[3])["grid"] == {"n_step": "2"}
 
 
-def test_a_run_whose_dask_worker_is_killed_resumes_exactly(reference, tmp_path):
+def test_a_run_whose_dask_worker_is_killed_resumes_exactly(quick_run, tmp_path):
     loopback = {
         "host": "127.0.0.1",
         "protocol": "tcp",
@@ -84,21 +98,34 @@ def test_a_run_whose_dask_worker_is_killed_resumes_exactly(reference, tmp_path):
     assert sweep.returncode == 0, errors
     log = (tmp_path / "logs" / f"{PLAIN}.log").read_text()
     assert "stopped by SIGTERM" in log and "Resuming" in log
-    assert record(tmp_path / PLAIN)["threads"] == record(reference)["threads"]
-    assert outputs(tmp_path / PLAIN) == outputs(reference)
+    assert record(tmp_path / PLAIN)["threads"] == record(quick_run)["threads"]
+    assert outputs(tmp_path / PLAIN) == outputs(quick_run)
 
 
 def test_every_value_of_a_grid_is_traced_and_edited_code_is_told(tmp_path):
-    code = (REPOSITORY / "tests/quirks.py").read_text()
-    (tmp_path / "mine.py").write_text("from helper import Reporting")
+    code = """
+import gin, quirks
+
+@gin.configurable
+class Mine(quirks.Reporting):
+    def __init__(self, context, mistake=None):
+        super().__init__(context, mistake=mistake)
+"""
+    (tmp_path / "mine.py").write_text("from helper import Mine")
     (tmp_path / "helper.py").write_text(code)
-    (tmp_path / "mine.gin").write_text(
-        "import mine\ntrain_eval.objectives = [@Reporting]\ntrain_eval.learn_ceb = False"
-    )
+    (tmp_path / "mine.gin").write_text("import mine\ntrain_eval.objectives = [@Mine]\ntrain_eval.learn_ceb = False")
     arguments = (*ARGUMENTS, "--config=mine.gin", "--root_dir=sweep", "--frames=220")
-    refused = run_command(*arguments, "--grid=Reporting.mistake=[none, vector]", "--dry_run", cwd=tmp_path)
+    refused = run_command(*arguments, "--grid=Mine.mistake=[none, vector]", "--dry_run", cwd=tmp_path)
     assert (refused.returncode, "loss has shape" in refused.stderr) == (2, True)
     assert run_command(*arguments, "--index=0", cwd=tmp_path).returncode == 0
-    (tmp_path / "helper.py").write_text(code.replace("tf.square(features)", "tf.abs(features)"))
+    (tmp_path / "helper.py").write_text(code + "# An edit.")
     later = run_command(*arguments, "--seeds=2", "--dry_run", cwd=tmp_path)
     assert f"warning: The code of helper has changed since {PLAIN} ran." in later.stderr
+
+
+def test_a_grid_may_ask_for_more_devices_later_and_two_arms_may_not_be_one_run(tmp_path):
+    arguments = (*ARGUMENTS, "--root_dir", tmp_path, "--set=learn_ceb=False", "--dry_run")
+    result = run_command(*arguments, "--grid=num_devices=[1, 2]")
+    assert result.returncode == 0, result.stderr
+    refused = run_command(*arguments, "--variant=pisac", "--variant=sac_aug")
+    assert (refused.returncode, "pisac and sac_aug would be the same run" in refused.stderr) == (2, True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
-from helpers import TimeStep, board_points, outputs, pisac_command, record, rows, train
+from helpers import QUICK_CONFIG, TimeStep, board_points, outputs, pisac_command, record, rows, train
 from PIL import Image
 from tf_agents.drivers import dynamic_step_driver, py_driver
 from tf_agents.environments import tf_py_environment
@@ -23,10 +23,13 @@ from pisac.envs import dm_control_env
 from pisac.storage.run_dir import RunDir
 from pisac.training import run
 
-SHORT = ("num_frames=500", "eval_env_interval=125", "train_next_frame_decoder=False")
-# Several openings share a run, since each run takes half a minute.
+SHORT = ("num_frames=500", "eval_env_interval=125", "initial_feature_step=0")
+# Several openings share a run, since each run takes a while.
 CASES = {
-    "drqv2": (["drqv2", "svea"], ["learn_ceb=True", "hooks=[@Resets]", "Resets.every_frames=280", "inputs=both"]),
+    "drqv2": (
+        ["drqv2", "svea"],
+        ["learn_ceb=True", "shared_encoder_pass=False", "hooks=[@Resets]", "Resets.every_frames=280", "inputs=both"],
+    ),
     "spr": (
         ["spr"],
         [
@@ -34,7 +37,7 @@ CASES = {
             "SPR.horizon=2",
             "augmentations=[@Cutout, @RandomShift, @Intensity, @Overlay]",
             "Critic.layer_norm=True",
-            "shared_encoder_pass=True",
+            "initial_feature_step=10",
             "agent_gradient_ratio=0.5",
             "SacAgent.extra_updates=1",
         ],
@@ -45,7 +48,14 @@ CASES = {
 
 def train_case(name, folder, *more, **keywords):
     configs, assignments = CASES[name]
-    return train(folder, *SHORT, *assignments, *more, configs=["debug", *configs], **keywords)
+    return train(
+        folder,
+        *SHORT,
+        *assignments,
+        *more,
+        configs=[QUICK_CONFIG, *configs],
+        **{"task": "gym:SliderWithState-v0"} | keywords,
+    )
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -101,7 +111,8 @@ def test_the_pictures_show_what_the_networks_got(case):
     if name == "drqv2":
         assert np.abs(pictures["ceb_x0_strong"] - pictures["ceb_x0"]).mean() > 5
     elif name == "spr":
-        assert {"ceb_spr2", "ceb_after_action", "replay_random_crops"} <= pictures.keys()
+        assert {"views_spr2", "views_after_action", "replay_random_crops"} <= pictures.keys()
+        assert not [name for name in [*pictures, *dict(board_points(folder))] if "ceb" in name.lower()]
         assert {"SPR/Loss", "RewardPrediction/Loss", "InverseDynamics/Loss"} <= rows(folder / "train.csv")[-1].keys()
     else:
         assert not pictures and "SAC/q" in dict(board_points(folder))
@@ -109,7 +120,7 @@ def test_the_pictures_show_what_the_networks_got(case):
 
 def test_a_run_from_state_draws_no_image(tmp_path, monkeypatch):
     monkeypatch.delattr(dm_control_env.ControlSimulator, "render")
-    assert record(train_case("state", tmp_path, "num_frames=240"))["state_size"] == 5
+    assert record(train_case("state", tmp_path, "num_frames=240", task="cartpole-swingup"))["state_size"] == 5
 
 
 def test_both_gives_the_chosen_entries_of_the_state_beside_the_images():

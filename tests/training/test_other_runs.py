@@ -11,27 +11,38 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from helpers import TimeStep, board_points, outputs, pisac_command, record, rows, train, wait_until
+from helpers import (
+    FAKE_TASK,
+    QUICK_CONFIG,
+    TimeStep,
+    board_points,
+    outputs,
+    pisac_command,
+    record,
+    rows,
+    train,
+    wait_until,
+)
 
 import pisac
 from pisac.training.run import Run
 
-SHORT = ("num_frames=640", "eval_env_interval=80", "train_next_frame_decoder=False", "initial_feature_step=0")
+SHORT = ("num_frames=640", "eval_env_interval=80", "initial_feature_step=0")
 CASES = {
     "dqn": ("gym:CartPole-v1", ["num_envs=2", "collect_steps_per_iteration=3"]),
-    "ppo": ("cartpole-swingup", ["num_envs=1", "PPO.rollout_steps=48", "PPO.epochs=2"]),
-    "offline": ("cartpole-swingup", ["num_updates=160"]),
+    "ppo": (FAKE_TASK, ["num_envs=1", "PPO.rollout_steps=48", "PPO.epochs=2"]),
+    "offline": (FAKE_TASK, ["num_updates=160"]),
 }
 
 
-def train_case(name, folder, reference, *more, **keywords):
+def train_case(name, folder, quick_run, *more, **keywords):
     task, assignments = CASES[name]
-    keywords |= {"episodes": str(reference)} if name == "offline" else {}
-    return train(folder, *SHORT, *assignments, *more, configs=["debug", name], task=task, **keywords)
+    keywords |= {"episodes": str(quick_run)} if name == "offline" else {}
+    return train(folder, *SHORT, *assignments, *more, configs=[QUICK_CONFIG, name], task=task, **keywords)
 
 
 @pytest.fixture(scope="module", params=CASES)
-def case(request, tmp_path_factory, reference):
+def case(request, tmp_path_factory, quick_run):
     """A whole run, and its folder as a kill would have left it at a moment between two updates."""
     name, root, save, pause = request.param, tmp_path_factory.mktemp(request.param), Run.save, Run.pause
 
@@ -46,13 +57,13 @@ def case(request, tmp_path_factory, reference):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Run, "pause", pause_and_copy)
         patch.setattr("helpers.DEBUG_SETTINGS", ("replay_buffer_capacity=10",))
-        yield name, train_case(name, root / "whole", reference), root / "killed"
+        yield name, train_case(name, root / "whole", quick_run), root / "killed"
 
 
-def test_it_resumes_exactly_and_with_the_replay_on_the_device_and_several_updates_per_call(case, reference):
+def test_it_resumes_exactly_and_with_the_replay_on_the_device_and_several_updates_per_call(case, quick_run):
     name, whole, killed = case
     assert 0 < record(killed)["gradient_steps"] < record(whole)["gradient_steps"]
-    resumed = train_case(name, killed, reference, "replay_device=device", "updates_per_call=4")
+    resumed = train_case(name, killed, quick_run, "replay_device=device", "updates_per_call=4")
     assert outputs(resumed) == outputs(whole)
     assert record(killed)["replay"] == ("host" if name == "ppo" else "device")
     assert "CEB/Iyz" in rows(whole / "train.csv")[-1]

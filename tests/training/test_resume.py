@@ -12,7 +12,19 @@ import time
 
 import numpy as np
 import pytest
-from helpers import DEBUG, FIXTURES, command, contents, outputs, record, rows, run_command, train, wait_until
+from helpers import (
+    FIXTURES,
+    QUICK,
+    command,
+    contents,
+    outputs,
+    record,
+    rows,
+    run_command,
+    train,
+    train_debug,
+    wait_until,
+)
 
 import pisac
 from pisac.errors import InputError, Interrupted, RunFailed
@@ -36,7 +48,7 @@ cli.main()
 
 def start(folder, **options):
     return subprocess.Popen(
-        command("train", *DEBUG, "--root_dir", folder),
+        command("train", *QUICK, "--root_dir", folder),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -52,7 +64,7 @@ def logged_rows(folder):
     return (folder / "train.csv").read_text().count("\n") if (folder / "train.csv").exists() else 0
 
 
-def test_real_kills_and_signals_change_nothing(reference, tmp_path):
+def test_real_kills_and_signals_change_nothing(quick_run, tmp_path):
     folder, generator = tmp_path / "run", random.Random(0)
     moments = [
         (signal.SIGKILL, lambda: (folder / "run.json").exists(), 0),
@@ -69,14 +81,14 @@ def test_real_kills_and_signals_change_nothing(reference, tmp_path):
             assert (process.returncode, record(folder)["status"]) == (143, "interrupted")
         elif delay:
             assert (process.returncode, record(folder)["status"]) == (-9, "running")
-    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, "train", *DEBUG, "--root_dir", folder])
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, "train", *QUICK, "--root_dir", folder])
     assert killed.returncode == -signal.SIGKILL
     assert [path.name for path in folder.rglob("*.partial")] == ["000000280-000000240.npz.partial"]
-    assert outputs(train(folder)) == outputs(reference)
+    assert outputs(train(folder)) == outputs(quick_run)
     assert not list(folder.rglob("*.partial"))
 
 
-def test_stops_at_awkward_moments_and_a_failing_callback_change_nothing(reference, tmp_path, monkeypatch):
+def test_stops_at_awkward_moments_and_a_failing_callback_change_nothing(quick_run, tmp_path, monkeypatch):
     """They come in the middle of pretraining, of an evaluation and of an episode."""
     moments = [(50, 4, None), (75, 35, "evaluating"), (172, 132, None)]
     pause, visits = Run.pause, []
@@ -101,11 +113,11 @@ def test_stops_at_awkward_moments_and_a_failing_callback_change_nothing(referenc
         train(tmp_path, eval_metrics_callback=callback)
     assert record(tmp_path)["status"] == "failed"
     assert "ValueError: the dashboard is down (at " in record(tmp_path)["reason"]
-    assert outputs(train(tmp_path)) == outputs(reference)
+    assert outputs(train(tmp_path)) == outputs(quick_run)
 
 
 def test_saving_by_the_clock_disturbs_nothing_and_an_extended_run_adds_only_its_closing_evaluation(
-    reference, tmp_path, monkeypatch
+    quick_run, tmp_path, monkeypatch
 ):
     saves, save = [], Run.save
     with monkeypatch.context() as patch:
@@ -114,9 +126,9 @@ def test_saving_by_the_clock_disturbs_nothing_and_an_extended_run_adds_only_its_
         train(tmp_path, "num_frames=444")
     assert set(saves) - {0, 35, 70, 105, 111}
     train(tmp_path)
-    assert rows(tmp_path / "train.csv") == rows(reference / "train.csv")
+    assert rows(tmp_path / "train.csv") == rows(quick_run / "train.csv")
     evaluations = rows(tmp_path / "eval.csv")
-    assert [row for row in evaluations if row["frames"] != "444"] == rows(reference / "eval.csv")
+    assert [row for row in evaluations if row["frames"] != "444"] == rows(quick_run / "eval.csv")
     assert len(evaluations) == 10
 
 
@@ -134,8 +146,8 @@ with signals.requests_to_stop() as received:
     assert (result.returncode, result.stdout, result.stderr) == (130, "2\n", "")
 
 
-def test_a_finished_run_says_so_and_changes_nothing(reference, tmp_path, capsys):
-    folder = copy_of(reference, tmp_path)
+def test_a_finished_run_says_so_and_changes_nothing(quick_run, tmp_path, capsys):
+    folder = copy_of(quick_run, tmp_path)
     before = contents(folder)
     train(folder, "num_frames=600", seed=None)
     assert "already finished" in capsys.readouterr().out
@@ -150,7 +162,7 @@ def test_a_damaged_newest_checkpoint_falls_back_and_changed_code_is_told(referen
     newest.write_bytes(data)
     facts = record(folder)
     (folder / "run.json").write_text(json.dumps(facts | {"status": "running", "modules": {"pisac": "other"}}))
-    assert outputs(train(folder)) == outputs(reference)
+    assert outputs(train_debug(folder)) == outputs(reference)
     warnings = capsys.readouterr().err
     assert f"{newest.name} is damaged" in warnings
     assert "code of pisac has changed" in warnings
@@ -169,8 +181,8 @@ def test_a_damaged_newest_checkpoint_falls_back_and_changed_code_is_told(referen
         (lambda run: None, "CEB.temperature=2", "ceb_task.CEB.temperature was 1.0 and is now 2.0"),
     ],
 )
-def test_what_cannot_be_resumed_whole_is_refused_and_left_alone(damage, assignment, message, reference, tmp_path):
-    folder = copy_of(reference, tmp_path)
+def test_what_cannot_be_resumed_whole_is_refused_and_left_alone(damage, assignment, message, quick_run, tmp_path):
+    folder = copy_of(quick_run, tmp_path)
     damage(folder)
     before = contents(folder)
     with pytest.raises(InputError, match=message):
@@ -178,8 +190,8 @@ def test_what_cannot_be_resumed_whole_is_refused_and_left_alone(damage, assignme
     assert contents(folder) == before
 
 
-def test_a_second_process_is_refused_while_the_lock_is_held(reference, tmp_path):
-    folder = copy_of(reference, tmp_path)
+def test_a_second_process_is_refused_while_the_lock_is_held(quick_run, tmp_path):
+    folder = copy_of(quick_run, tmp_path)
     with run_dir.RunDir(folder).lock(), pytest.raises(InputError, match="Another process"):
         train(folder)
 
@@ -188,7 +200,7 @@ def test_a_write_that_fails_ends_the_run_with_status_1_and_its_cause(tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # Less than a checkpoint.
 
-    result = run_command("train", *DEBUG, "--root_dir", tmp_path, preexec_fn=limit_files)
+    result = run_command("train", *QUICK, "--root_dir", tmp_path, preexec_fn=limit_files)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "File too large" in record(tmp_path)["reason"]
     assert record(train(tmp_path, "num_frames=240"))["status"] == "finished"

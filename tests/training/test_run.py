@@ -5,7 +5,7 @@ import sys
 import gin
 import numpy as np
 import pytest
-from helpers import board_points, outputs, record, rows, run_command, train
+from helpers import board_points, hparams_session, outputs, record, rows, run_command, train, train_debug
 from PIL import Image, ImageSequence
 
 import pisac
@@ -37,6 +37,7 @@ SMALL = {
     "log_env_interval": 7,
     "num_eval_episodes": 1,
     "learn_ceb": False,
+    "image_summary_interval": 0,
     "use_tf_functions": False,
 }
 
@@ -92,7 +93,7 @@ def test_redirected_output_is_plain_and_has_no_library_noise(reference):
     assert "\x1b" not in "".join(lines)
 
 
-def test_config_gin_alone_repeats_the_run_whatever_is_logged_and_evaluated(reference, tmp_path, capsys):
+def test_config_gin_alone_repeats_the_run_whatever_is_logged_and_evaluated(quick_run, tmp_path, capsys):
     logging = (
         "eval_env_interval=100",
         "image_summary_interval=50",
@@ -100,20 +101,22 @@ def test_config_gin_alone_repeats_the_run_whatever_is_logged_and_evaluated(refer
         "keep_episodes=True",
     )
     again = train(
-        tmp_path / "again", *logging, "profile_steps=(20, 22)", configs=[reference / "config.gin"], task=None, seed=None
+        tmp_path / "again", *logging, "profile_steps=(20, 22)", configs=[quick_run / "config.gin"], task=None, seed=None
     )
-    assert rows(again / "train.csv") == rows(reference / "train.csv")
-    assert rows(again / "eval.csv")[-2:] == rows(reference / "eval.csv")[-2:]
+    assert rows(again / "train.csv") == rows(quick_run / "train.csv")
+    assert rows(again / "eval.csv")[-2:] == rows(quick_run / "eval.csv")[-2:]
     assert "warning" not in capsys.readouterr().err
     assert len(list((again / "episodes").iterdir())) == 10
-    assert "Gradients/critic/forward_encoder/dense/kernel" in dict(board_points(again))
+    assert "Gradients/critic/agent/critics/0/joint/0/kernel" in dict(board_points(again))
     assert list(again.glob("plugins/profile/*/*.xplane.pb"))
 
 
-def test_another_seed_gives_other_numbers(reference, tmp_path):
+def test_another_seed_gives_other_numbers_and_each_run_has_its_own_row_of_hparams(quick_run, tmp_path):
     other = outputs(train(tmp_path, "num_frames=300", seed=4))
-    assert other["eval"][0]["return"] != outputs(reference)["eval"][0]["return"]
-    assert other["train"][2]["Losses/critic_loss"] != outputs(reference)["train"][2]["Losses/critic_loss"]
+    assert other["eval"][0]["return"] != outputs(quick_run)["eval"][0]["return"]
+    assert other["train"][2]["Losses/critic_loss"] != outputs(quick_run)["train"][2]["Losses/critic_loss"]
+    ours, theirs = hparams_session(tmp_path), hparams_session(quick_run)
+    assert ours.group_name != theirs.group_name and ours.hparams["batch_size"].number_value == 16
 
 
 def test_train_eval_reads_gin_then_keywords_and_a_second_call_inherits_nothing(tmp_path):
@@ -173,9 +176,9 @@ def test_gymnasium_trains_with_stacked_options(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("task", {task.partition("-")[0]: task for task in tasks.SUITE_TASKS}.values())
 def test_debug_finishes_and_resumes_exactly_on_every_domain(task, tmp_path):
-    whole = train(tmp_path / "whole", "num_frames=400", task=task)
-    train(tmp_path / "parts", "num_frames=300", task=task)
-    assert rows(train(tmp_path / "parts", "num_frames=400", task=task) / "train.csv") == rows(whole / "train.csv")
+    whole = train_debug(tmp_path / "whole", "num_frames=400", task=task)
+    train_debug(tmp_path / "parts", "num_frames=300", task=task)
+    assert rows(train_debug(tmp_path / "parts", "num_frames=400", task=task) / "train.csv") == rows(whole / "train.csv")
 
 
 @pytest.mark.slow

@@ -18,12 +18,12 @@ from pisac.agents import SacAgent
 from pisac.envs import gym_env
 from pisac.errors import InputError, RunFailed
 
-QUICK = ("num_frames=300", "train_next_frame_decoder=False", "num_eval_episodes=1", "image_summary_interval=0")
+QUICK = ("num_frames=300", "num_eval_episodes=1", "image_summary_interval=0")
 NO_CEB = (*QUICK, "learn_ceb=False")
 
 
 def slide(folder, *assignments, **options):
-    return train(folder, *assignments, f"gym_env.load.environment_kwargs={options}", task="gym:Slider-v0")
+    return train(folder, *assignments, f"gym_env.load.environment_kwargs={options}")
 
 
 def warned(folder, capsys):
@@ -89,10 +89,10 @@ def test_a_part_that_would_go_wrong_is_refused_by_name(assignments, message, tmp
 def test_episodes_too_short_for_ceb_and_black_images_are_told_here_and_in_the_report(tmp_path, capsys):
     folder = slide(tmp_path / "run", *QUICK, length=7, look="black")
     text = warned(folder, capsys)
-    assert "Most updates skip CEB" in text and "blank images" in text
+    assert "Most updates skip the objectives" in text and "blank images" in text
     assert rows(folder / "train.csv")[-1]["Objectives/skipped"] == "1.0"
     assert pisac_command("report", folder, "--out", tmp_path / "report") == 0
-    assert "run: Most updates skip CEB" in (tmp_path / "report/index.html").read_text()
+    assert "run: Most updates skip the objectives" in (tmp_path / "report/index.html").read_text()
 
 
 def test_an_environment_that_ignores_its_seed_has_its_episode_closed_on_resume(tmp_path, capsys):
@@ -108,28 +108,25 @@ def test_an_environment_that_ignores_its_seed_has_its_episode_closed_on_resume(t
 
 
 def test_a_physics_fault_is_told_and_counted(tmp_path, capsys):
-    train(tmp_path, *NO_CEB, "dm_control_env.load.env_load_fn=@load_unstable")
+    train(tmp_path, *NO_CEB, "dm_control_env.load.env_load_fn=@load_unstable", task="cartpole-swingup")
     assert "physics became unstable" in " ".join(record(tmp_path)["warnings"])
     assert [row["Train/PhysicsFaults"] for row in rows(tmp_path / "train.csv")] == ["1.0"] * 3
 
 
-def test_a_reward_that_is_not_finite_in_an_evaluation_fails_the_run_and_spares_the_report(reference, tmp_path, capsys):
+def test_a_reward_that_is_not_finite_in_an_evaluation_fails_the_run_and_spares_the_report(quick_run, tmp_path, capsys):
     def break_later_environments(*arguments):
         patch.setitem(quirks.gymnasium.spec("Slider-v0").kwargs, "reward", np.nan)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RunFailed, match="reward of nan"):
-        train(tmp_path / "bad", *NO_CEB, task="gym:Slider-v0", baseline_log_fn=break_later_environments)
+        train(tmp_path / "bad", *NO_CEB, baseline_log_fn=break_later_environments)
     facts = json.loads((tmp_path / "bad/run.json").read_text(), parse_constant=pytest.fail)
     assert (facts["status"], facts["agent_steps"]) == ("failed", 70)
-    assert pisac_command("report", reference, tmp_path, "--out", tmp_path / "report") == 0
+    assert pisac_command("report", quick_run, tmp_path, "--out", tmp_path / "report") == 0
     assert "bad: The run failed: The environment gave a reward of nan" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("name", "options"), [("Slider-v0", {"look": "observation"}), ("SliderWithNoModes-v0", {})])
-def test_without_render_the_image_is_the_observation(name, options):
-    drawn, observed = (gym_env.load(n, environment_kwargs=o).reset() for n, o in (("Slider-v0", {}), (name, options)))
-    np.testing.assert_array_equal(drawn.observation, observed.observation)
-    assert drawn.observation.any()
+def test_a_task_with_no_render_modes_shows_its_observation():
+    assert gym_env.load("SliderWithNoModes-v0").reset().observation.any()
 
 
 def test_a_gymnasium_mujoco_task_needs_no_display_and_outlives_another():
