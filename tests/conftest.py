@@ -56,3 +56,9 @@ def quick_run(tmp_path_factory):
     from helpers import QUICK
 
     return _finished_run("quick", QUICK, tmp_path_factory)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built and not rasterised, which is most of a page's time. For tests of its text and tables."""
+    monkeypatch.setattr("pisac.report.style.encode", lambda figure, kind="png": b"")

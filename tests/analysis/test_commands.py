@@ -25,7 +25,7 @@ def returns_at(path, frames):
 
 
 def encoder_weights(run, part="forward_encoder"):
-    return np.load(max((run / "checkpoints").iterdir()))[f"variables/{part}/dense/kernel"]
+    return np.load(max((run / "checkpoints").iterdir()))[f"variables/{part}/convs/0/kernel"]
 
 
 def test_eval_repeats_the_figure_in_eval_csv_and_films_larger(reference, tmp_path, capsys):

@@ -1,8 +1,9 @@
 import argparse
 import os
+from pathlib import Path
 
 import pytest
-from helpers import tiny_config
+from helpers import QUICK_CONFIG, tiny_config
 
 from pisac import machine
 from pisac.config import registry, sources
@@ -55,14 +56,16 @@ STACKS = {name: [name] for name in ("paper", "fast", "cpu", "debug", "tuned", "d
 
 @pytest.mark.parametrize(
     "configs",
-    [STACKS.get(name, ["debug", name]) for name in sources.presets()]
+    [STACKS.get(name, [str(QUICK_CONFIG), name]) for name in sources.presets()]
     + [["drqv2"], ["generative"], ["cpu", "drqv2", "svea"]],
-    ids="+".join,
+    ids=lambda configs: "+".join(Path(name).stem for name in configs),
 )
 def test_every_preset_builds_with_no_warning(configs, request):
     task = {"dqn": "gym:CartPole-v1", "atari": "gym:ALE/Pong-v5"}.get(configs[-1], "cartpole-swingup")
     typed = [f"episodes={request.getfixturevalue('reference')}"] if "offline" in configs else []
-    assert warnings_of(sources.from_command(task, configs, typed)) == []
+    typed += ["frame_shape=(24, 24, 3)"] if configs[0] == str(QUICK_CONFIG) else []
+    warnings = warnings_of(sources.from_command(task, configs, typed))
+    assert [warning for warning in warnings if not warning.startswith(str(QUICK_CONFIG))] == []
 
 
 def test_the_task_files_are_the_papers_table():

@@ -8,6 +8,7 @@ from helpers import make_run, record
 from pisac.errors import InputError
 from pisac.report import baselines, page, runs, scales
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 PONG = "gym:ALE/Pong-v5"
 ATARI = {"frame_shape": (84, 84, 1), "frame_stack": 4, "action_repeat": 4}
 

@@ -11,6 +11,7 @@ from pisac.config import sources
 from pisac.report import page, runs
 from pisac.sweep import points
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 NO_CEB, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("no_ceb", "robustness", "tuned"))
 TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()

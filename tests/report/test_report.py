@@ -41,6 +41,7 @@ def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.usefixtures("undrawn")
 def test_a_table_explains_a_missing_interval_only_if_one_is_missing(seeds, tmp_path):
     for seed in range(seeds):
         make_run(tmp_path / f"runs/{seed}", seed, {1000: seed})
@@ -49,6 +50,7 @@ def test_a_table_explains_a_missing_interval_only_if_one_is_missing(seeds, tmp_p
 
 
 @pytest.mark.parametrize(("other_end", "cautions"), [(2000, 0), (1000, 2)])
+@pytest.mark.usefixtures("undrawn")
 def test_results_across_tasks_say_when_a_tasks_runs_ended_at_different_frames(other_end, cautions, tmp_path):
     for variant, end in (("pisac", 2000), ("sac_aug", other_end)):
         ceb = variant == "pisac"
@@ -59,6 +61,7 @@ def test_results_across_tasks_say_when_a_tasks_runs_ended_at_different_frames(ot
 
 
 @pytest.mark.parametrize(("baseline", "ratio"), [(200, "1.50"), (0, "–")])
+@pytest.mark.usefixtures("undrawn")
 def test_a_pair_of_methods_has_the_ratio_of_their_means(baseline, ratio, tmp_path):
     make_run(tmp_path / "runs/a", 0, {1000: 300}, variant="pisac")
     make_run(tmp_path / "runs/b", 0, {1000: baseline}, variant="sac_aug", learn_ceb=False)
@@ -170,6 +173,7 @@ def test_a_damaged_log_is_named_and_gives_no_score(change, tmp_path):
         pisac.load_results(log.parent)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_log_that_lacks_a_whole_evaluation_has_no_mean(tmp_path):
     log = stored_copies(tmp_path / "runs")[0] / "eval.csv"
     log.write_text("".join(line for line in log.read_text().splitlines(True) if not line.startswith("20000,")))

@@ -9,6 +9,7 @@ from helpers import FIXTURES, contents, outputs, pisac_command, record, rows, tr
 from pisac.errors import InputError
 from pisac.storage import files, ledger
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 LOGS = FIXTURES / "format_1_logs/cartpole-swingup_pisac_seed10"
 OUTPUT = ledger.Output("report", "index.html", b"<ours>")
 FOREIGN = (

@@ -7,6 +7,7 @@ import subprocess
 
 import distributed
 import psutil
+import pytest
 from helpers import (
     FAKE_TASK,
     QUICK_CONFIG,
@@ -14,12 +15,14 @@ from helpers import (
     command,
     contents,
     outputs,
+    pisac_command,
     record,
     run_command,
     wait_until,
 )
 
 from pisac import naming
+from pisac.sweep import child
 
 ARGUMENTS = (
     "sweep",
@@ -29,6 +32,13 @@ ARGUMENTS = (
     *SETTINGS_AS_FLAGS,
 )
 PLAIN = naming.folder_name([FAKE_TASK, "pisac", "seed3"])
+
+
+@pytest.fixture
+def sweep_here(monkeypatch, capsys):
+    """Runs a sweep command, and checks its points, in this process. Gives its status, its output and its errors."""
+    monkeypatch.setattr(child, "check", child._check_here)
+    return lambda *arguments: (pisac_command(*ARGUMENTS, *arguments), *capsys.readouterr())
 
 
 def start(*arguments):
@@ -41,7 +51,7 @@ def start(*arguments):
     )
 
 
-def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(quick_run, tmp_path):
+def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(quick_run, sweep_here, tmp_path):
     (tmp_path / "diverge.gin").write_text("train_eval.reward_scale_factor = 1e30")
     root = tmp_path / "sweep"
     arguments = ("--root_dir", root, "--variant=pisac", "--variant", tmp_path / "diverge.gin", "--jobs=2")
@@ -51,31 +61,30 @@ def test_ctrl_c_saves_a_failure_spares_the_rest_and_the_same_command_continues(q
     os.killpg(sweep.pid, signal.SIGINT)
     sweep.communicate()
     assert (sweep.returncode, record(root / PLAIN)["status"]) == (130, "interrupted")
-    assert children and not any(child.is_running() for child in children)
+    assert children and not any(process.is_running() for process in children)
 
-    result = run_command(*ARGUMENTS, *arguments)
-    assert result.returncode == 1
-    assert re.search(r"diverge_seed3\w* failed: .*critic_loss", result.stderr)
+    status, _, errors = sweep_here(*arguments)
+    assert status == 1 and re.search(r"diverge_seed3\w* failed: .*critic_loss", errors)
     assert outputs(root / PLAIN) == outputs(quick_run)
     assert record(root / PLAIN)["variant"] == "pisac"
 
     before = contents(root)
-    assert run_command(*ARGUMENTS, "--root_dir", root).returncode == 0
-    changed = run_command(*ARGUMENTS, "--root_dir", root, "--seeds=2", "--set=gamma=0.5")
-    assert (changed.returncode, "gamma was 0.99" in changed.stderr) == (2, True)
+    assert sweep_here("--root_dir", root)[0] == 0
+    status, _, errors = sweep_here("--root_dir", root, "--seeds=2", "--set=gamma=0.5")
+    assert (status, "gamma was 0.99" in errors) == (2, True)
     assert contents(root) == before
 
 
-def test_every_point_is_checked_first_and_index_runs_the_one_that_dry_run_shows(tmp_path):
+def test_every_point_is_checked_first_and_index_runs_the_one_that_dry_run_shows(sweep_here, tmp_path):
     root = tmp_path / "sweep"
-    refused = run_command(*ARGUMENTS, "--root_dir", root, "--grid=frame_shape=[(20, 20, 3), (2, 2, 3)]")
-    assert (refused.returncode, "too small" in refused.stderr) == (2, True)
-    arguments = (*ARGUMENTS, "--root_dir", root, "--variant=sac", "--grid=n_step=[1, 2]", "--frames=240")
-    listing = run_command(*arguments, "--dry_run").stdout.split()
+    status, _, errors = sweep_here("--root_dir", root, "--variant=sac", "--grid=frame_shape=[(20, 20, 3), (2, 2, 3)]")
+    assert (status, "too small" in errors) == (2, True)
+    arguments = ("--root_dir", root, "--variant=sac", "--grid=n_step=[1, 2]", "--frames=240")
+    listing = sweep_here(*arguments, "--dry_run")[1].split()
     names = [naming.folder_name([FAKE_TASK, "sac", f"n_step={steps}", "seed3"]) for steps in (1, 2)]
     assert listing == ["0", names[0], "1", names[1]]
     assert not root.exists()
-    assert run_command(*arguments, "--index=1").returncode == 0
+    assert sweep_here(*arguments, "--index=1")[0] == 0
     assert [path.name for path in root.iterdir()] == listing[3:]
     assert record(root / listing[3])["grid"] == {"n_step": "2"}
 
@@ -102,7 +111,7 @@ def test_a_run_whose_dask_worker_is_killed_resumes_exactly(quick_run, tmp_path):
     assert outputs(tmp_path / PLAIN) == outputs(quick_run)
 
 
-def test_every_value_of_a_grid_is_traced_and_edited_code_is_told(tmp_path):
+def test_every_value_of_a_grid_is_traced_and_edited_code_is_told(sweep_here, tmp_path):
     code = """
 import gin, quirks
 
@@ -114,18 +123,19 @@ class Mine(quirks.Reporting):
     (tmp_path / "mine.py").write_text("from helper import Mine")
     (tmp_path / "helper.py").write_text(code)
     (tmp_path / "mine.gin").write_text("import mine\ntrain_eval.objectives = [@Mine]\ntrain_eval.learn_ceb = False")
-    arguments = (*ARGUMENTS, "--config=mine.gin", "--root_dir=sweep", "--frames=220")
-    refused = run_command(*arguments, "--grid=Mine.mistake=[none, vector]", "--dry_run", cwd=tmp_path)
-    assert (refused.returncode, "loss has shape" in refused.stderr) == (2, True)
-    assert run_command(*arguments, "--index=0", cwd=tmp_path).returncode == 0
+    arguments = ("--config", tmp_path / "mine.gin", "--root_dir", tmp_path / "sweep", "--frames=220")
+    status, _, errors = sweep_here(*arguments, "--grid=Mine.mistake=[none, vector]", "--dry_run")
+    assert (status, "loss has shape" in errors) == (2, True)
+    assert sweep_here(*arguments, "--index=0")[0] == 0
     (tmp_path / "helper.py").write_text(code + "# An edit.")
-    later = run_command(*arguments, "--seeds=2", "--dry_run", cwd=tmp_path)
-    assert f"warning: The code of helper has changed since {PLAIN} ran." in later.stderr
+    assert f"warning: The code of helper has changed since {PLAIN} ran." in sweep_here(*arguments, "--dry_run")[2]
 
 
-def test_a_grid_may_ask_for_more_devices_later_and_two_arms_may_not_be_one_run(tmp_path):
-    arguments = (*ARGUMENTS, "--root_dir", tmp_path, "--set=learn_ceb=False", "--dry_run")
-    result = run_command(*arguments, "--grid=num_devices=[1, 2]")
+def test_a_grid_may_ask_for_more_devices_after_fewer(tmp_path):
+    result = run_command(*ARGUMENTS, "--root_dir", tmp_path, "--variant=sac", "--grid=num_devices=[1, 2]", "--dry_run")
     assert result.returncode == 0, result.stderr
-    refused = run_command(*arguments, "--variant=pisac", "--variant=sac_aug")
-    assert (refused.returncode, "pisac and sac_aug would be the same run" in refused.stderr) == (2, True)
+
+
+def test_two_variants_that_would_be_one_run_are_refused(sweep_here, tmp_path):
+    status, _, errors = sweep_here("--root_dir", tmp_path, "--config=sac", "--variant=pisac", "--variant=sac_aug")
+    assert (status, "pisac and sac_aug would be the same run" in errors) == (2, True)

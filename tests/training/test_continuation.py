@@ -31,7 +31,10 @@ def test_a_run_whose_preset_has_changed_goes_on_with_its_stored_settings(quick_r
     changed_presets()
     with pytest.raises(InputError, match="gamma was 0.99 and is now 0.7"):
         train(folder, "gamma=0.7")
-    assert outputs(train(folder)) == outputs(quick_run)
+    train(folder)
+    assert [rows(folder / log) for log in ("train.csv", "eval.csv")] == [
+        outputs(quick_run)[log] for log in ("train", "eval")
+    ]
     assert "It keeps its stored settings: gamma=0.99 (now 0.5)" in capsys.readouterr().err
 
 

@@ -23,6 +23,7 @@ from pisac.envs import dm_control_env
 from pisac.storage.run_dir import RunDir
 from pisac.training import run
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 SHORT = ("num_frames=500", "eval_env_interval=125", "initial_feature_step=0")
 # Several openings share a run, since each run takes a while.
 CASES = {

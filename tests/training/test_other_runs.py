@@ -27,6 +27,7 @@ from helpers import (
 import pisac
 from pisac.training.run import Run
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 SHORT = ("num_frames=640", "eval_env_interval=80", "initial_feature_step=0")
 CASES = {
     "dqn": ("gym:CartPole-v1", ["num_envs=2", "collect_steps_per_iteration=3"]),

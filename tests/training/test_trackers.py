@@ -3,14 +3,13 @@
 import json
 import shutil
 import struct
-import subprocess
 import sys
 import types
 from unittest import mock
 
 import gin
 import pytest
-from helpers import QUICK, board_points, command, record, train
+from helpers import QUICK, board_points, pisac_command, record, train
 
 from pisac.errors import RunFailed
 from pisac.hooks import Hook
@@ -44,7 +43,8 @@ def test_wandb_gets_settings_scalars_and_media_by_frames_and_resumes_as_one_run(
     folder = tmp_path / "run"
     for frames in (220, 300):
         arguments = (*QUICK, "--config=sac_aug", f"--frames={frames}", "--set=hooks=[@WandB]")
-        subprocess.run(command("train", *arguments, f"--set=WandB.project=p{frames}", "--root_dir", folder), check=True)
+        assert pisac_command("train", *arguments, f"--set=WandB.project=p{frames}", "--root_dir", folder) == 0
+        sys.modules["wandb"].teardown()
     first, second = sorted(folder.glob("wandb/offline-run-*"))
     assert first.name.rpartition("-")[2] == second.name.rpartition("-")[2]
     sent = list(records_in(second))

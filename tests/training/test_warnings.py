@@ -18,6 +18,7 @@ from pisac.agents import SacAgent
 from pisac.envs import gym_env
 from pisac.errors import InputError, RunFailed
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 QUICK = ("num_frames=300", "num_eval_episodes=1", "image_summary_interval=0")
 NO_CEB = (*QUICK, "learn_ceb=False")
 
@@ -160,9 +161,8 @@ class Own(Objective):
         return Output(tf.reduce_mean(features))
 
 pisac.train_eval(
-    {str(tmp_path / "run")!r}, domain_name="gym", task_name="quirks:Slider-v0", objectives=[Own], learn_ceb=False,
-    frame_shape=(20, 20, 3), batch_size=2, initial_collect_steps=8, num_env_steps=10, num_eval_episodes=1,
-    use_tf_functions=False, action_repeat=50,
+    {str(tmp_path / "run")!r}, task="gym:quirks:Slider-v0", configs=["debug"], objectives=[Own], learn_ceb=False,
+    num_frames=208, use_tf_functions=False,
 )
 """
     (tmp_path / "script.py").write_text(script)
