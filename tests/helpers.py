@@ -32,7 +32,11 @@ DEBUG = ("cartpole-swingup", "--config=debug", "--seed=3", *SETTINGS_AS_FLAGS)
 QUICK = (FAKE_TASK, f"--config={QUICK_CONFIG}", "--seed=3", *SETTINGS_AS_FLAGS)
 TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 # For `tiny_model`, where the networks do not matter: what quick.gin does for whole runs.
-FEW_OPS = ["e_ctor=@ReluConv", "b_ctor=@ReluConv", "ReluConv.filters=[4]", "ReluConv.strides=[3]", "shared_encoder_pass=True", "CEB.smooth_mode=None", "actor_fc_layers=[8]", "critic_joint_fc_layers=[8]", "MVNormalDiagParamHead.fc_layers=[]"]
+FEW_OPS = (
+    *("e_ctor=@ReluConv", "b_ctor=@ReluConv", "ReluConv.filters=[4]", "ReluConv.strides=[3]"),
+    *("actor_fc_layers=[8]", "critic_joint_fc_layers=[8]", "MVNormalDiagParamHead.fc_layers=[]"),
+    *("shared_encoder_pass=True", "CEB.smooth_mode=None"),
+)
 TINY = """
 random_seed=0
 frame_shape=(16, 16, 3)

@@ -14,7 +14,7 @@ from pisac import cli
 from pisac.sweep import points
 
 EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.fixture(scope="module")

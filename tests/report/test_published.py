@@ -13,6 +13,7 @@ from pisac.sweep import points
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 NO_CEB, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("no_ceb", "robustness", "tuned"))
+SHORTCUTS = REPOSITORY / "results/shortcuts"
 TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README = (REPOSITORY / "README.md").read_text()
@@ -48,11 +49,13 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
     twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
-    for folders in ([NO_CEB, *twins], [ROBUSTNESS], [TUNED]):
-        page.write(folders, tmp_path / folders[0].name)
-        reported += (tmp_path / folders[0].name / "tables.md").read_text()
-    for text in (RESULTS_PAGE, README):
-        quoted = re.findall(r"[\d.]+ \[[\d.]+, [\d.]+\]", text.replace("*", ""))
+    by_task = [[*NO_CEB.glob(f"{task}_*"), *TUNED.glob(f"{task}_*")] for task in TASKS_WITHOUT_CEB]
+    agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
+    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS], [TUNED], *agents, [SHORTCUTS]]):
+        page.write(folders, tmp_path / str(number), budgets=[80_000] if folders == [SHORTCUTS] else [])
+        reported += (tmp_path / str(number) / "tables.md").read_text()
+    for text in (RESULTS_PAGE, README, (REPOSITORY / "docs/performance.md").read_text()):
+        quoted = re.findall(r"[\d.]+ \[-?[\d.]+, [\d.]+\]", text.replace("*", ""))
         assert quoted and [estimate for estimate in quoted if estimate not in reported] == []
 
 
