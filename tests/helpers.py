@@ -31,26 +31,25 @@ FAKE_TASK, QUICK_CONFIG = "gym:Slider-v0", REPOSITORY / "tests" / "quick.gin"
 DEBUG = ("cartpole-swingup", "--config=debug", "--seed=3", *SETTINGS_AS_FLAGS)
 QUICK = (FAKE_TASK, f"--config={QUICK_CONFIG}", "--seed=3", *SETTINGS_AS_FLAGS)
 TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
-# For `tiny_model`, where the networks do not matter: what quick.gin does for whole runs.
-FEW_OPS = (
-    *("e_ctor=@ReluConv", "b_ctor=@ReluConv", "ReluConv.filters=[4]", "ReluConv.strides=[3]"),
-    *("actor_fc_layers=[8]", "critic_joint_fc_layers=[8]", "MVNormalDiagParamHead.fc_layers=[]"),
-    *("shared_encoder_pass=True", "CEB.smooth_mode=None"),
-)
 TINY = """
 random_seed=0
 frame_shape=(16, 16, 3)
 batch_size=8
 conv_feature_dim=6
 ceb_feature_dim=5
-actor_fc_layers=(12, 12)
-critic_joint_fc_layers=(12, 12)
-encoders.FRNConv.filters=(4, 4)
-encoders.FRNConv.strides=(2, 1)
-encoders.FRNConv.kernels=(3, 3)
-encoders.MVNormalDiagParamHead.fc_layers=(12, 12)
+actor_fc_layers=(12,)
+critic_joint_fc_layers=(12,)
+encoders.FRNConv.filters=(4,)
+encoders.FRNConv.strides=(2,)
+encoders.FRNConv.kernels=(3,)
+encoders.MVNormalDiagParamHead.fc_layers=(12,)
 utils.SimpleDeconv.filters=(4, 4, 4, 9)
 """
+# The networks of the oracle's fixtures.
+TWO_LAYERS = (
+    *("actor_fc_layers=(12, 12)", "critic_joint_fc_layers=(12, 12)", "MVNormalDiagParamHead.fc_layers=(12, 12)"),
+    *("FRNConv.filters=(4, 4)", "FRNConv.strides=(2, 1)", "FRNConv.kernels=(3, 3)"),
+)
 
 
 @contextlib.contextmanager

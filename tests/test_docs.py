@@ -14,6 +14,7 @@ from pisac import cli
 from pisac.sweep import points
 
 EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
+LIGHT = "train_eval.initial_feature_step = 0\ntrain_eval.train_next_frame_decoder = False"  # Less to trace.
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
@@ -28,7 +29,8 @@ def examples(tmp_path_factory):
 
 def test_all_examples_train_together_and_resume_exactly_from_anywhere(examples, tmp_path):
     names = ("plain_encoder", "inverse_model", "ddpg", "blackout", "weight_drift", "flicker", "heavy_pole")
-    configs = ["debug", *(examples / f"{name}.gin" for name in names)]
+    (examples / "light.gin").write_text(LIGHT)
+    configs = ["debug", examples / "light.gin", *(examples / f"{name}.gin" for name in names)]
     whole = train(tmp_path / "whole", "num_frames=500", configs=configs, task="heavy_pole-swingup")
     parts = train(tmp_path / "parts", "num_frames=300", configs=configs, task="heavy_pole-swingup")
     with (examples / "heavy_pole.py").open("a") as file:

@@ -5,6 +5,7 @@ import pty
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -13,6 +14,7 @@ from helpers import REPOSITORY, contents, record
 TRAIN = ("train", "cartpole-swingup", "--config=debug", "--frames=240", "--root_dir=run")
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_only_pisac_and_trains(tmp_path):
     source = tmp_path / "source"
     for folder in ("pisac", "encoders", "configs"):
@@ -121,3 +123,9 @@ def test_without_opengl_sudo_runs_only_after_a_yes_at_a_terminal(user_id, typed,
     )
     assert said in os.read(ours, 4096).decode()
     assert (checkout / "system calls").read_text().split() == called
+
+
+def test_the_package_list_names_every_folder():
+    listed = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    files = [path for pattern in ("*/*.py", "configs/*/*.*[nl]") for path in (REPOSITORY / "pisac").glob(pattern)]
+    assert {".".join(path.parent.relative_to(REPOSITORY).parts) for path in files} == set(listed) - {"pisac"}

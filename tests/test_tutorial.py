@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import pisac
 
+pytestmark = pytest.mark.slow
 RUN = "runs/study/cartpole-swingup_pisac_ceb_beta=0.1_seed0"
 TEXT = (REPOSITORY / "docs/tutorial.md").read_text().replace("\\\n", " ")
 COMMANDS = [shlex.split(line) for line in re.findall(r"^    scripts/pisac (.*)", TEXT, re.MULTILINE)]

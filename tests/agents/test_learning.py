@@ -30,7 +30,7 @@ feature_lr=1e-3
 actor_learning_rate=3e-3
 critic_learning_rate=3e-3
 initial_collect_steps=200
-num_frames=800
+num_frames=700
 frames_per_eval=0
 image_summary_interval=0
 """

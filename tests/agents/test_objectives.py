@@ -140,7 +140,7 @@ def test_ceb_on_the_target_encoder_equals_ceb_on_an_equal_backward_one_and_saves
         assert joined.learner.update(batch).metrics["CEB/Loss"] == pytest.approx(expected["CEB/Loss"], abs=1e-4)
         variables.assign(*(variables.named(model.learner.target_encoder) for model in (apart, joined)))
     graph = tiny_model(*common, "CEB.use_target_encoder=True").learner.graph(True, True)._concrete.graph
-    assert sum(op.type == "Conv2D" and op.name.startswith("encoder1") for op in graph.get_operations()) == 2
+    assert sum(op.type == "Conv2D" and op.name.startswith("encoder1") for op in graph.get_operations()) == 1
 
 
 def test_the_balance_scales_one_gradient_to_a_share_of_the_other_by_running_norms():

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import FIXTURES, tiny_model
+from helpers import FIXTURES, TWO_LAYERS, tiny_model
 
 from pisac.core import variables
 from pisac.core.types import Batch
@@ -50,7 +50,7 @@ def make_learner(oracle, extra):
         ["feature_lr", "actor_learning_rate", "critic_learning_rate", "alpha_learning_rate"], rate
     )
     assignments = [f"{owners.get(name, '')}{name}={value!r}" for name, value in settings.items()]
-    learner = tiny_model(*assignments, "summarize_grads_and_vars=True", *extra, **bounds).learner
+    learner = tiny_model(*TWO_LAYERS, *assignments, "summarize_grads_and_vars=True", *extra, **bounds).learner
     for optimizer in learner.optimizers.values():
         optimizer.epsilon = epsilon
     learner.noise = lambda name, shape: tf.gather(

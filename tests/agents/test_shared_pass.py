@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from helpers import random_batch, tiny_model
+from helpers import TWO_LAYERS, random_batch, tiny_model
 
 from pisac.core import variables
 
@@ -37,7 +37,7 @@ def sample(w, features, noise):
 
 
 def test_one_update_with_targets_that_differ_from_their_sources():
-    model = tiny_model(*SETTINGS.split())
+    model = tiny_model(*TWO_LAYERS, *SETTINGS.split())
     learner, batch = model.learner, random_batch(model)
     w = {name: v for name, v in variables.named(learner).items() if not name.startswith(("optimizers", "step"))}
     for index, variable in enumerate(w.values()):

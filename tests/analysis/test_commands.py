@@ -177,3 +177,18 @@ def test_eval_plays_again_when_a_picture_has_changed(reference, tmp_path):
         assert pisac_command("eval", reference, *options) == 0
     red, blue = (json.loads(path.read_text())["values"] for path in tmp_path.glob("*/measurements/*.json"))
     assert red != blue
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_two_runs_are_inspected_side_by_side_and_reported_with_their_conditions_and_probes(quick_run, tmp_path):
+    runs = [shutil.copytree(quick_run, tmp_path / "runs" / name) for name in "ab"]
+    assert pisac_command("eval", runs[0], "--distractor=none", "--distractor=noise") == 0
+    assert pisac_command("inspect", *runs, "--out", tmp_path / "pages") == 0
+    html = (tmp_path / "pages/index.html").read_text()
+    assert html.count('<div class="run">') == 2 * html.count("<h2>") > 0
+    assert pisac_command("report", runs[0], "--out", tmp_path / "report") == 0
+    tables = (tmp_path / "report/tables.md").read_text()
+    assert (
+        f"| none | noise |\n|---|---|---|\n| pisac | {pisac.load_results(quick_run).final_return:.1f} (1) |" in tables
+    )
+    assert "| method | reward |" in tables

@@ -47,7 +47,7 @@ def test_ppo_gets_no_shifts_in_any_order(size):
 
 def test_svea_and_drq_change_the_agent_or_are_refused():
     def views(*configs, task="cartpole-swingup"):
-        config = sources.from_command(task, ["debug", *configs], ["learn_ceb=False", "use_tf_functions=False"])
+        config = sources.from_command(task, ["debug", *configs], ["learn_ceb=False", "num_envs=1"])
         with run.prepare(RunDir("unused"), config) as made:
             return made.learner.agent.views
 

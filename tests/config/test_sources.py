@@ -1,9 +1,8 @@
 import argparse
 import os
-from pathlib import Path
 
 import pytest
-from helpers import QUICK_CONFIG, tiny_config
+from helpers import tiny_config
 
 from pisac import machine
 from pisac.config import registry, sources
@@ -51,21 +50,27 @@ def test_settings_apply_in_the_documented_order(tmp_path):
     assert [config.get(name) for name in names] == [2, 7, 3, 0.25, 9, 1]
 
 
-STACKS = {name: [name] for name in ("paper", "fast", "cpu", "debug", "tuned", "dqn")} | {"atari": ["dqn", "atari"]}
+# Presets share a stack where they can, since each is traced.
+STACKS = [
+    ["paper", "release", "generative"],
+    ["fast", "no_aug", "no_compression"],
+    ["cpu", "drqv2", "svea"],
+    ["tuned", "spr", "curl"],
+    ["debug", "sac_aug", "drq"],
+    ["debug", "sac", "state"],
+    ["debug", "offline"],
+    ["dqn", "atari"],
+    ["drqv2"],
+    ["ppo"],
+]
 
 
-@pytest.mark.parametrize(
-    "configs",
-    [STACKS.get(name, [str(QUICK_CONFIG), name]) for name in sources.presets()]
-    + [["drqv2"], ["generative"], ["cpu", "drqv2", "svea"]],
-    ids=lambda configs: "+".join(Path(name).stem for name in configs),
-)
+@pytest.mark.parametrize("configs", STACKS, ids="+".join)
 def test_every_preset_builds_with_no_warning(configs, request):
-    task = {"dqn": "gym:CartPole-v1", "atari": "gym:ALE/Pong-v5"}.get(configs[-1], "cartpole-swingup")
+    assert {name for stack in STACKS for name in stack} == sources.presets().keys()
+    task = "gym:ALE/Pong-v5" if "atari" in configs else "cartpole-swingup"
     typed = [f"episodes={request.getfixturevalue('reference')}"] if "offline" in configs else []
-    typed += ["frame_shape=(24, 24, 3)"] if configs[0] == str(QUICK_CONFIG) else []
-    warnings = warnings_of(sources.from_command(task, configs, typed))
-    assert [warning for warning in warnings if not warning.startswith(str(QUICK_CONFIG))] == []
+    assert warnings_of(sources.from_command(task, configs, [*typed, "num_envs=1"])) == []
 
 
 def test_the_task_files_are_the_papers_table():

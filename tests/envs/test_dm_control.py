@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import run_command
+from helpers import pisac_command
 from PIL import Image
 from tf_agents.environments import utils
 
@@ -136,11 +136,13 @@ def test_a_users_distractor_gets_the_strength_and_combines_with_ours():
         ({"MUJOCO_GL": "nonsense"}, "apt-get install"),
     ],
 )
-def test_a_renderer_that_cannot_work_is_refused_with_the_fix(variables, message, tmp_path):
-    result = run_command("train", "cartpole-swingup", "--config", "debug", cwd=tmp_path, env=os.environ | variables)
-    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert message in result.stderr
-    assert not list(tmp_path.iterdir())
+def test_a_renderer_that_cannot_work_is_refused_with_the_fix(variables, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(renderer, "choose", renderer.choose.__wrapped__)  # Without its memory of the last answer.
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert pisac_command("train", "cartpole-swingup", "--config=debug", "--root_dir", tmp_path / "run") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("first", ["tensorflow", "dm_control.suite"])
@@ -152,6 +154,7 @@ def test_the_renderer_is_found_whatever_was_imported_first(first):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_plain_images_take_no_drawing_threads_unless_the_user_asks_and_look_the_same():
     if "llvmpipe" not in renderer.choose().name:
         pytest.skip("Only Mesa's software renderer has such threads.")

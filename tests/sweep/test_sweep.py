@@ -128,7 +128,10 @@ class Mine(quirks.Reporting):
     assert (status, "loss has shape" in errors) == (2, True)
     assert sweep_here(*arguments, "--index=0")[0] == 0
     (tmp_path / "helper.py").write_text(code + "# An edit.")
-    assert f"warning: The code of helper has changed since {PLAIN} ran." in sweep_here(*arguments, "--dry_run")[2]
+    assert (
+        f"warning: The code of helper has changed since {PLAIN} ran."
+        in sweep_here(*arguments, "--seeds=2", "--dry_run")[2]
+    )
 
 
 def test_a_grid_may_ask_for_more_devices_after_fewer(tmp_path):

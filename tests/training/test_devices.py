@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import FEW_OPS, random_batch, tiny_config, tiny_model
+from helpers import random_batch, tiny_config, tiny_model
 
 from pisac.core import variables
 from pisac.core.types import Delivery
@@ -39,9 +39,12 @@ def test_the_replay_goes_on_a_card_that_has_room(choice, free, expected):
             footprint.replay_goes_on_device(config.settings, needs, 0.5e9)
 
 
-@pytest.mark.parametrize("setting", ["use_xla=False", "use_xla=True", "num_devices=2", "use_tf_functions=False"])
+@pytest.mark.parametrize(
+    "setting",
+    ["use_xla=False", pytest.param("use_xla=True", marks=pytest.mark.slow), "num_devices=2", "use_tf_functions=False"],
+)
 def test_updates_in_one_call_equal_single_ones_across_pretraining_and_a_skipped_objective(setting):
-    model = tiny_model(*FEW_OPS, "initial_feature_step=2", setting)
+    model = tiny_model("initial_feature_step=2", "shared_encoder_pass=True", "CEB.smooth_mode=None", setting)
     learner, state = model.learner, variables.named(model.learner)
     start = variables.read(state)
     batches = [random_batch(model, number, whole=[number != 4] * 8) for number in range(5)]

@@ -234,3 +234,9 @@ def test_a_run_of_format_1_opens_and_resumes(tmp_path):
     assert record(folder)["threads"] == 2
     assert rows(folder / "train.csv")[:-1] == earlier
     assert rows(folder / "eval.csv")[-1]["frames"] == "400"
+
+
+def test_repeating_a_finished_command_needs_no_tensorflow(quick_run):
+    code = "import sys; from pisac import cli; sys.exit(cli.main() or 'tensorflow' in sys.modules)"
+    said = subprocess.check_output([sys.executable, "-c", code, "train", *QUICK, "--root_dir", quick_run], text=True)
+    assert "already finished" in said

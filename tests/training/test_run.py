@@ -38,6 +38,8 @@ SMALL = {
     "num_eval_episodes": 1,
     "learn_ceb": False,
     "image_summary_interval": 0,
+    "actor_fc_layers": (8,),
+    "critic_joint_fc_layers": (8,),
     "use_tf_functions": False,
 }
 
