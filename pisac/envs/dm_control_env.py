@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import gin
 import numpy as np
+from absl import logging
 from PIL import Image
 
 from pisac.config import tasks
@@ -24,6 +25,9 @@ VISUAL_QUALITY = {
     "coarse": {"offsamples": 0, "shadowsize": 0, "numslices": 10, "numstacks": 6, "numquads": 1},
 }
 _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10.
+
+# MuJoCo warns of this attribute of the suite's cheetah, which no user can change.
+logging.get_absl_logger().addFilter(lambda record: "'settotalmass' is deprecated" not in record.getMessage())
 
 
 class ControlSimulator:

@@ -71,6 +71,7 @@ class GymSimulator:
             if viewer:
                 viewer.con.free()  # Left to the garbage collector, it would free another environment's textures.
             self._environment.close()
+        _draw_without_a_screen()  # Closing one task may stop pygame for all.
 
     @contextlib.contextmanager
     def _own_context(self) -> Iterator[Any]:
@@ -120,11 +121,14 @@ def _unknown(environment_id: str) -> InputError:
 
 
 def _draw_without_a_screen() -> None:
-    # SDL takes its driver's name in any letter case, and highway-env stops drawing if it finds 'dummy' in this one.
-    if os.environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
-        os.environ["SDL_VIDEODRIVER"] = "Dummy"
+    """Starts pygame on SDL's dummy driver. The variable is unset again, since highway-env would stop drawing."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if os.environ.setdefault("SDL_VIDEODRIVER", "dummy") == "dummy":
+        import pygame
+
+        pygame.display.init()
+        del os.environ["SDL_VIDEODRIVER"]
 
 
 @gin.configurable(

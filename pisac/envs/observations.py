@@ -52,23 +52,20 @@ def choose(
     chosen = list(available if keys is None else keys)
     images = [] if always_render or inputs == "state" else [name for name in chosen if is_image(available[name])]
     numbers = [name for name in chosen if name not in images and is_numbers(available[name])]
-    leave_out = "choose the entries with --set 'gym_env.load.observation_keys={}'"
+    usable = images if inputs == "pixels" else images + numbers
+    leave_out = f"choose the entries with --set 'gym_env.load.observation_keys=[{', '.join(usable)}]'"
     for name in chosen:
         if name not in images + numbers and (images or inputs != "pixels"):
             raise InputError(
                 f"The observation's entry '{name}' is a {type(available[name]).__name__}, and an agent takes only "
-                f"images and numbers. Encode it in a wrapper, or {leave_out.format(_listed(images + numbers))}."
+                f"images and numbers. Encode it in a wrapper, or {leave_out}."
             )
     if images and numbers and inputs == "pixels":
         raise InputError(
             f"The task also observes {', '.join(numbers)}, which inputs='pixels' would hide from the agent. "
-            f"Add --set inputs=both, or {leave_out.format(_listed(images))}."
+            f"Add --set inputs=both, or {leave_out}."
         )
     return images, numbers
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"[{', '.join(names)}]"
 
 
 def to_rgb(image: Any, source: str, white: float | None = None) -> np.ndarray:

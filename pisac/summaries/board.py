@@ -1,10 +1,9 @@
 """TensorBoard's event files. They are written as plain records, since each `tf.summary` call keeps some memory."""
 
 import hashlib
-import json
-import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,9 @@ from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util import tensor_util
 
-from pisac.storage import files
 from pisac.storage.run_dir import RunDir
+from pisac.summaries.tracking import Point, Tracker, Trackers
 
-Listener = Callable[[str, str, Any, int], None]  # (kind, tag, value, step)
 _PREFIX = "events.out.tfevents."
 
 
@@ -48,35 +46,27 @@ def _number_or_text(value: Any) -> float | str:
         return str(value)
 
 
-class _Trackers:
-    """Hands each point to each tracker once. A kill takes the run back to its checkpoint, but not what was sent."""
-
-    def __init__(self, folder: RunDir, listeners: dict[str, Listener]) -> None:
-        self._listeners, self._path = listeners, folder.root / ".tracked"
-        self._sent: dict[str, int] = {}  # By tracker and tag, as JSON: the last step.
-        if listeners:
-            folder.claim(self._path).touch()
-            lines = re.findall(r"^(.*) (\d+)\n", self._path.read_text("ascii", "replace"), re.MULTILINE)
-            self._sent = {key: int(step) for key, step in lines}
-            files.write_text(self._path, "".join(f"{key} {step}\n" for key, step in self._sent.items()))
-
-    def send(self, kind: str, tag: str, value: Any, step: int) -> None:
-        for name, listener in self._listeners.items():
-            key = json.dumps([name, tag])
-            if step > self._sent.get(key, -1):
-                listener(kind, tag, value, step)
-                with self._path.open("a", encoding="ascii") as file:
-                    file.write(f"{key} {step}\n")
+def _points_in(path: Path) -> Iterator[Point]:
+    """The scalars, images and videos in an event file."""
+    for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+        event = event_pb2.Event.FromString(record)
+        for value in event.summary.value:
+            plugin = value.metadata.plugin_data.plugin_name
+            if plugin == "scalars":
+                yield "scalar", value.tag, float(tensor_util.make_ndarray(value.tensor)), event.step
+            elif plugin == "images":
+                data = value.tensor.string_val[2]
+                yield "video" if data.startswith(b"GIF") else "image", value.tag, data, event.step
 
 
 class Board:
     """Writes each tag at most once per step, also across restarts."""
 
     def __init__(
-        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, listeners: dict[str, Listener]
+        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, trackers: dict[str, Tracker]
     ) -> None:
         """Cuts the run's files back to `state`, which a checkpoint recorded, and opens a new one."""
-        self._root, self._trackers = folder.root, _Trackers(folder, listeners)
+        self._root = folder.root
         self._flush_seconds, self._flushed = flush_seconds, time.monotonic()
         self._last_steps: dict[str, int] = dict(state["last_steps"]) if state else {}
         sizes = state["sizes"] if state else {}
@@ -87,6 +77,8 @@ class Board:
             elif path.exists() and path.stat().st_size > sizes[path.name]:
                 with path.open("r+b") as file:
                     file.truncate(sizes[path.name])
+        earlier_points = (point for path in sorted(own) if path.exists() for point in _points_in(path))
+        self._trackers = Trackers(folder, trackers, earlier_points)
         self._paths = [*own, folder.claim(folder.root / f"{_PREFIX}{int(time.time())}.pisac{len(own):04d}")]
         self._writer = tf.io.TFRecordWriter(str(self._paths[-1]))
         self._write_event(file_version="brain.Event:2")

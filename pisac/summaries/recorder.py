@@ -12,9 +12,10 @@ from pisac.errors import InputError
 from pisac.storage import files, logs, media
 from pisac.storage.logs import COUNTERS, TRAIN_COLUMNS
 from pisac.storage.run_dir import RunDir
-from pisac.summaries.board import Board, Listener
+from pisac.summaries.board import Board
 from pisac.summaries.pictures import file_name
 from pisac.summaries.sheet import Picture
+from pisac.summaries.tracking import Tracker
 
 _RECENT_EPISODES = 10
 # Signs of trouble, which are left out while they are 0.
@@ -78,7 +79,7 @@ class Recorder:
         self.pretraining = False
 
     def open(
-        self, flush_seconds: float, config_text: str, labels: dict[str, Any], listeners: dict[str, Listener]
+        self, flush_seconds: float, config_text: str, labels: dict[str, Any], trackers: dict[str, Tracker]
     ) -> None:
         self._started = time.monotonic() - self._saved.get("seconds", 0.0)
         self._train.open()
@@ -88,7 +89,7 @@ class Recorder:
         for path in folder.ledger.paths():
             if path.parent in latest and files.numbers_in(path)[-1] > latest[path.parent]:
                 folder.ledger.delete(path)
-        self.board = Board(folder, flush_seconds, self._saved.get("board"), listeners)
+        self.board = Board(folder, flush_seconds, self._saved.get("board"), trackers)
         self.board.write_labels(labels)
         self.board.write("text", "gin/config", "".join(f"    {line}\n" for line in config_text.splitlines()), 0)
 

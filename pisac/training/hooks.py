@@ -72,6 +72,8 @@ class Hook:
     at_end = False  # Also when the run ends.
     only_observes = False  # True promises to change nothing, so that runs with and without the hook are one method.
     state: dict[str, Any] = {}  # Plain JSON data that is saved with the run. Each hook gets a copy of its own.
+    # A tracker that can lose points in a kill sets this in `start`: how many it still has. It then gets the rest again.
+    points_kept: int | None = None
 
     def check(self, run: RunView) -> None:
         """Before the run starts or resumes. It may refuse the run by raising `pisac.InputError`."""

@@ -120,10 +120,8 @@ class Run:
             for hook in self.hooks.values():
                 hook.start(self)
                 stack.callback(hook.close)
-            listeners: dict[str, Callable] = {
-                name: hook.write for name, hook in self.hooks.items() if hooks.is_tracker(hook)
-            }
-            self.recorder.open(s.summaries_flush_secs, self.config.text(), self._hparams() | labels, listeners)
+            listening: dict[str, Any] = {name: hook for name, hook in self.hooks.items() if hooks.is_tracker(hook)}
+            self.recorder.open(s.summaries_flush_secs, self.config.text(), self._hparams() | labels, listening)
             stack.callback(self._close_quietly)
             stack.enter_context(self.display)
             next_batch = stack.enter_context(self.sampler.batches(position.gradient_steps))

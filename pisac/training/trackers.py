@@ -2,6 +2,8 @@
 
 import io
 import secrets
+import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,10 @@ from PIL import Image
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.training.hooks import Hook, RunView
+
+_BLOCK_BYTES = 32_768
+_HEADER = struct.Struct("<IHB")  # Checksum, length and kind of a piece.
+_ENDS_A_RECORD = (1, 4)
 
 
 @gin.configurable(module="pisac.hooks")
@@ -32,14 +38,13 @@ class WandB(Hook):
             raise InputError("The WandB hook needs its extra. Run `scripts/setup wandb` in the checkout.") from None
         self._wandb = wandb
         self._options: dict[str, Any] = {"project": project, "entity": entity, "mode": mode}
-        self.state = {"id": secrets.token_hex(8)}
 
     def start(self, run: RunView) -> None:
         root = run.folder.root.resolve()
-        earlier = Path(self.state.get("folder", root))
-        if earlier != root and RunDir(earlier).record.exists():
-            self.state["id"] = secrets.token_hex(8)
-        self.state["folder"] = str(root)
+        earlier = Path(self.state.get("folder", ""))
+        is_copy = earlier != root and RunDir(earlier).record.exists()
+        if is_copy or "folder" not in self.state:
+            self.state = {"id": secrets.token_hex(8)}
         self._run = self._wandb.init(
             **self._options,
             id=self.state["id"],
@@ -53,8 +58,29 @@ class WandB(Hook):
         )
         self._run.define_metric("*", step_metric="frames")
         self._run.define_metric("Pretraining/*", step_metric="updates")
+        self.points_kept = self._count_points_kept(root)
+        log = Path(self._run.settings.sync_file).relative_to(root)
+        self.state |= {
+            "folder": str(root),
+            "log": str(log),
+            "first_point": self.points_kept,
+            "points": self.points_kept,
+        }
+
+    def _count_points_kept(self, root: Path) -> int:
+        """wandb holds points back, and a kill loses those. Its own step numbers them, so the last one tells."""
+        if not self._run.offline:
+            return self._run.step
+        if "log" not in self.state:
+            return 0
+        log = root / self.state["log"]
+        if not log.exists():  # It has been uploaded and cleared away.
+            return self.state["points"]
+        steps = [record.history.step.num for record in records_in(log) if record.HasField("history")]
+        return max(steps, default=self.state["first_point"] - 1) + 1
 
     def write(self, kind: str, tag: str, value: Any, step: int) -> None:
+        self.state["points"] += 1
         if kind not in ("scalar", "image", "video") or "_vs_" in tag:
             return
         axis = "updates" if tag.startswith("Pretraining/") else "frames"
@@ -62,7 +88,23 @@ class WandB(Hook):
             value = self._wandb.Image(Image.open(io.BytesIO(value)))
         elif kind == "video":
             value = self._wandb.Video(io.BytesIO(value), format="gif")
-        self._run.log({axis: step, tag: value})
+        self._run.log({axis: step, tag: value}, step=self.state["points"] - 1, commit=True)
 
     def close(self) -> None:
         self._run.finish()
+
+
+def records_in(log: Path) -> Iterator[Any]:
+    """The whole records in a .wandb file, for which wandb has no public reader. They lie in pieces, as in LevelDB."""
+    from wandb.proto import wandb_internal_pb2
+
+    data, position, pieces = log.read_bytes(), _HEADER.size, b""
+    while position + _HEADER.size <= len(data):
+        _, length, kind = _HEADER.unpack_from(data, position)
+        position += _HEADER.size + length
+        pieces += data[position - length : position]
+        if kind in _ENDS_A_RECORD and position <= len(data):
+            yield wandb_internal_pb2.Record.FromString(pieces)
+            pieces = b""
+        if -position % _BLOCK_BYTES < _HEADER.size:
+            position += -position % _BLOCK_BYTES

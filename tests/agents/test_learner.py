@@ -8,6 +8,7 @@ from helpers import random_batch, tiny_model
 from tf_agents.agents.sac import tanh_normal_projection_network
 from tf_agents.networks import network
 
+from pisac.agents import SacAgent
 from pisac.agents.recent import RecentTransitions
 from pisac.core import variables
 
@@ -197,3 +198,49 @@ def test_recent_transitions_are_drawn_whole_from_the_last_sixteen_batches():
         features, _, reward, discount, following = (np.concatenate(field).ravel() for field in zip(*drawn))
         assert set(features) == set(range(max(1, number - 15), number + 1))
         np.testing.assert_array_equal([reward, discount, following], [2 * features, 3 * features, -features])
+
+
+def test_each_optimiser_follows_its_own_schedule_and_clips_its_own_gradients():
+    factors = {"critic": 2, "actor": 3, "alpha": 4, "feature": 5}
+    schedules = (f"{name}_lr_schedule='0:{factor}:0'" for name, factor in factors.items())
+    clips = ("gradient_clipping=1e-3", "feature_grad_clip=1e-4", "summarize_grads_and_vars=True")
+    model = eager_model("shared_encoder_pass=True", *schedules, *clips)
+    gradients = model.learner.update(random_batch(model)).gradients
+    expected = {
+        "critic": (2, 1e-3),
+        "actor": (3, 1e-3),
+        "alpha": (4, 1e-3),
+        "objectives": (5, 1e-4),
+        "encoder": (5, 1e-4),
+    }
+    for name, optimizer in model.learner.optimizers.items():
+        largest = max(np.linalg.norm(each) for key, each in gradients.items() if key.startswith(name))
+        assert (float(optimizer.learning_rate(1)) / 3e-4, largest) == pytest.approx(expected[name], rel=1e-4)
+
+
+def test_the_agents_share_of_the_encoders_gradient_is_the_ratio_times_the_objectives():
+    def encoders_gradient(*assignments):
+        model = eager_model("shared_encoder_pass=True", "summarize_grads_and_vars=True", *assignments)
+        return model.learner.update(random_batch(model)).gradients["encoder/forward_encoder/dense/kernel"]
+
+    of_objectives = encoders_gradient("use_critic_grad=False")
+    np.testing.assert_allclose(encoders_gradient("agent_gradient_ratio=0"), of_objectives, atol=1e-6)
+    small, large = (encoders_gradient(f"agent_gradient_ratio={ratio}") - of_objectives for ratio in (1, 3))
+    assert np.abs(small).max() > 1e-3
+    np.testing.assert_allclose(large, 3 * small, atol=1e-5)
+
+
+@gin.configurable
+class StateReader(SacAgent):
+    def improve(self, features, update):
+        seen = {"x0": features, "x1": update.features("x1"), "target x1": update.target_features("x1")}
+        update.log.metrics.update({name: each[0, -1] for name, each in seen.items()})
+
+
+def test_each_views_feature_is_followed_by_that_views_state():
+    model = tiny_model(
+        "agent_ctor=@StateReader", "inputs=both", "learn_ceb=False", "use_tf_functions=False", state_size=1
+    )
+    batch = random_batch(model)._replace(states={"x0": np.full((8, 1), 5, "f"), "x1": np.full((8, 1), 7, "f")})
+    metrics = model.learner.update(batch).metrics
+    assert [metrics[name] for name in ("x0", "x1", "target x1")] == [5, 7, 7]

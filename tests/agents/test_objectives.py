@@ -154,3 +154,28 @@ def test_the_balance_scales_one_gradient_to_a_share_of_the_other_by_running_norm
 
     assert gradient(100.0) == pytest.approx([2, 4])
     assert gradient(300.0) == pytest.approx([300 * 0.5 * 4 * 1.99 / (99 + 300), 4])
+
+
+@pytest.mark.parametrize(
+    ("name", "views"),
+    [("CEB", {"y0": 3, "y1": 4}), ("CURL", {"x0_key": 0}), ("InverseDynamics", {"after_action": 1})],
+)
+def test_each_objective_looks_as_far_ahead_as_its_method_says(name, views):
+    assert make(name)[0].views == views
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "follower"),
+    [
+        ("CEB", "enc_ema_tau", "backward_encoder"),
+        ("CURL", "CURL.tau", "key_encoder"),
+        ("SPR", "SPR.tau", "slow_encoder"),
+    ],
+)
+def test_each_objectives_slow_encoder_follows_the_forward_one_at_its_rate(name, rate, follower):
+    objective, _ = make(name, f"{rate}=0.25")
+    kernel = variables.named(objective._context.forward_encoder)["dense/kernel"]
+    start = kernel.numpy()
+    kernel.assign(start + 1)
+    objective.after_update(None)
+    np.testing.assert_allclose(variables.named(getattr(objective, follower))["dense/kernel"], start + 0.25, atol=1e-6)

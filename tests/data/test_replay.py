@@ -96,3 +96,12 @@ def test_recency_favours_recent_steps_by_a_power_law():
     assert uniform.max() == recent.max() and uniform.min() <= recent.min()
     older_half = [np.mean(steps < uniform.min() + 50) for steps in (uniform, recent)]
     assert older_half == pytest.approx([0.5, 0.25], abs=0.01)
+
+
+def test_each_batch_has_rows_and_shifts_of_its_own():
+    _, plan, collector, sampler = make([9], 3, 1, capacity=100)
+    while sampler.replay.steps < plan.collected_before(200):
+        collector.step()
+    offline = dataclasses.replace(sampler, collected_before=lambda update: 150)
+    assert len({offline.steps(number).tobytes() for number in range(20)}) == 20
+    assert len({offline.parameters(number)["x0"][0].tobytes() for number in range(20)}) == 20

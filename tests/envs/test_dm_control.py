@@ -30,6 +30,11 @@ def test_the_task_table_is_the_suites():
     assert sorted(tasks.SUITE_TASKS) == sorted(f"{domain}-{task}" for domain, task in suite.ALL_TASKS)
 
 
+def test_the_cheetah_loads_without_a_warning_from_mujoco(caplog):
+    dm_control_env.load("cheetah", "run", **SMALL).reset()
+    assert not caplog.records
+
+
 def test_it_is_a_valid_tf_agents_environment():
     environment = dm_control_env.load("quadruped", "walk", episode_length=8, **SMALL)
     utils.validate_py_environment(environment, episodes=2)

@@ -5,6 +5,7 @@ import os
 import gym
 import gymnasium
 import numpy as np
+import pygame
 import pytest
 from gymnasium import spaces
 
@@ -105,10 +106,25 @@ def test_an_atari_step_is_its_action_repeat_in_every_spelling_and_a_game_is_play
     assert environment.episode_steps == 108_000 // 4
 
 
-def test_pygame_draws_without_a_screen_under_a_name_that_highway_env_does_not_look_for(monkeypatch):
+class Road(Fixed):
+    """Uses pygame as highway-env does."""
+
+    def render(self):
+        pygame.display.init()
+        return grey(0 if os.environ.get("SDL_VIDEODRIVER") == "dummy" else RENDERED)
+
+    def close(self):
+        pygame.quit()
+
+
+gymnasium.register("Road-v0", Road, kwargs={"space": VECTOR, "observation": np.zeros(2)})
+
+
+def test_a_task_that_stops_drawing_on_sdls_dummy_driver_draws_also_after_another_has_closed(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    assert gym_env.load("CartPole-v1").reset().observation.std() > 5
-    assert os.environ["SDL_VIDEODRIVER"] != "dummy"
+    first, second = gym_env.load("Road-v0"), gym_env.load("Road-v0")
+    first.close()
+    assert (second.reset().observation == RENDERED).all() and pygame.display.get_driver() == "dummy"
 
 
 def test_a_task_that_only_the_retired_gym_knows_is_refused_for_that():

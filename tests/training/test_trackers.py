@@ -1,62 +1,73 @@
 """A tracker gets what TensorBoard gets, and a run with one is the same method as a run without."""
 
-import json
 import shutil
-import struct
+import signal
+import subprocess
 import sys
 import types
 from unittest import mock
 
 import gin
 import pytest
-from helpers import QUICK, board_points, pisac_command, record, train
+from helpers import QUICK, board_points, pisac_command, train
 
+import pisac
 from pisac.errors import RunFailed
 from pisac.hooks import Hook
 from pisac.report import runs
 from pisac.storage.run_dir import RunDir
-from pisac.training.trackers import WandB
+from pisac.training import trackers
 
-BLOCK, HEADER, WHOLE, LAST = 32768, 7, 1, 4
+KILLED_AFTER_A_CHECKPOINT = """
+import signal
+from pisac import cli, launch
 
+launch.load_tensorflow()
+from pisac.training.run import Run
 
-def records_in(folder):
-    """Newer wandb has no reader. Its file is a LevelDB log: records in pieces, which fill blocks of 32 kB."""
-    from wandb.proto import wandb_internal_pb2
+def save_and_die(self, save=Run.save):
+    save(self)
+    if self.frames == 300:
+        signal.raise_signal(signal.SIGKILL)
 
-    data, position, pieces = next(folder.glob("*.wandb")).read_bytes(), HEADER, b""
-    while position + HEADER <= len(data):
-        _, length, kind = struct.unpack_from("<IHB", data, position)
-        pieces += data[position + HEADER :][:length]
-        position += HEADER + length
-        if -position % BLOCK < HEADER:
-            position += -position % BLOCK
-        if kind in (WHOLE, LAST):
-            yield wandb_internal_pb2.Record.FromString(pieces)
-            pieces = b""
+Run.save = save_and_die
+cli.main()
+"""
 
 
-def test_wandb_gets_settings_scalars_and_media_by_frames_and_resumes_as_one_run(tmp_path, monkeypatch):
+def rows_sent(offline_folder):
+    records = trackers.records_in(next(offline_folder.glob("*.wandb")))
+    rows = [{item.key or item.nested_key[0]: item.value_json for item in each.history.item} for each in records]
+    return [row for row in rows if row]
+
+
+def test_wandb_gets_settings_and_each_point_once_by_frames_across_a_kill_and_an_extension(tmp_path, monkeypatch):
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "_DISABLE_STATS": "true"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     monkeypatch.setenv("HOME", str(tmp_path))
     folder = tmp_path / "run"
-    for frames in (220, 300):
-        arguments = (*QUICK, "--config=sac_aug", f"--frames={frames}", "--set=hooks=[@WandB]")
-        assert pisac_command("train", *arguments, f"--set=WandB.project=p{frames}", "--root_dir", folder) == 0
+    arguments = ("train", *QUICK, "--config=sac_aug", "--set=hooks=[@WandB]", "--set=checkpoint_env_interval=75")
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_A_CHECKPOINT, *arguments, "--root_dir", folder])
+    assert killed.returncode == -signal.SIGKILL
+    for frames in (400, 600):
+        assert (
+            pisac_command(*arguments, f"--frames={frames}", f"--set=WandB.project=p{frames}", "--root_dir", folder) == 0
+        )
         sys.modules["wandb"].teardown()
-    first, second = sorted(folder.glob("wandb/offline-run-*"))
-    assert first.name.rpartition("-")[2] == second.name.rpartition("-")[2]
-    sent = list(records_in(second))
-    config = {item.key: item.value_json for each in sent for item in each.run.config.update}
-    assert (config["batch_size"], config["encoders.ReluConv.filters"]) == ("16", '"(4,)"')
-    history = [{item.key or item.nested_key[0]: item.value_json for item in each.history.item} for each in sent]
-    (evaluation,) = [row for row in history if "Eval/AverageReturn" in row]
-    assert (evaluation["frames"], json.loads(evaluation["Eval/AverageReturn"])) == (
-        "300",
-        record(folder)["latest_return"],
+    starts = sorted(folder.glob("wandb/offline-run-*"))
+    assert len(starts) == 3 and len({start.name.rpartition("-")[2] for start in starts}) == 1
+    rows = [row for start in starts for row in rows_sent(start)]
+    for tag in ("Eval/AverageReturn", "Losses/critic_loss", "frames_per_second"):
+        sent = [int(row["frames"]) for row in rows if tag in row]
+        assert sent == [step for name, step in board_points(folder) if name == tag] and sent[0] <= 300
+    assert [float(row["Eval/AverageReturn"]) for row in rows if "Eval/AverageReturn" in row] == pytest.approx(
+        pisac.load_scores(folder)["return"]
     )
-    assert list(second.glob("files/media/images/overview/*.png")) and list(second.glob("files/media/videos/*/*.gif"))
+    assert len(list(folder.glob("wandb/offline-run-*/files/media/videos/*/*.gif"))) >= 3
+    assert list(starts[-1].glob("files/media/images/overview/*.png"))
+    records = trackers.records_in(next(starts[-1].glob("*.wandb")))
+    config = {item.key: item.value_json for each in records for item in each.run.config.update}
+    assert (config["batch_size"], config["encoders.ReluConv.filters"]) == ("16", '"(4,)"')
     (curve,), _ = runs.read_runs([folder])
     assert (
         curve.settings["train_pisac.train_eval.hooks"] == "()"
@@ -87,12 +98,13 @@ def test_a_tracker_gets_each_point_once_when_a_run_falls_back_to_its_checkpoint(
 
 def test_a_copy_of_a_run_has_an_id_of_its_own_and_a_moved_run_keeps_its_id(quick_run, tmp_path, monkeypatch):
     def state_after_start(folder, state):
-        hook = WandB()
+        hook = trackers.WandB()
         hook.state = dict(state or hook.state)
+        wandb.init.return_value = mock.Mock(offline=False, step=0, **{"settings.sync_file": folder / "log"})
         hook.start(types.SimpleNamespace(folder=RunDir(folder), all_settings=dict))
         return hook.state
 
-    monkeypatch.setitem(sys.modules, "wandb", mock.Mock())
+    monkeypatch.setitem(sys.modules, "wandb", wandb := mock.Mock())
     original = shutil.copytree(quick_run, tmp_path / "original")
     first = state_after_start(original, None)
     assert state_after_start(shutil.copytree(original, tmp_path / "copy"), first)["id"] != first["id"]
