@@ -48,15 +48,9 @@ class SimpleDeconv(tf.keras.layers.Layer):
         return tf.sigmoid(x)
 
 
-class RewardDecoder(tf.keras.layers.Layer):
-    """z [B, Z] -> rewards [B, count]."""
-
-    def __init__(self, z_dim: int, count: int) -> None:
-        super().__init__()
-        self.stack = [
-            layers.dense(units, layers.variance_scaling(2.0), activation)
-            for units, activation in ((z_dim, "relu"), (max(1, z_dim // 2), None), (count, None))
-        ]
-
-    def call(self, z: tf.Tensor) -> tf.Tensor:
-        return layers.apply(self.stack, z)
+def reward_decoder(z_dim: int, count: int) -> tf.Module:
+    """A module whose layers, `stack`, take z [B, Z] to rewards [B, count]."""
+    decoder, sizes = tf.Module(), ((z_dim, "relu"), (max(1, z_dim // 2), None), (count, None))
+    decoder.stack = [layers.dense(units, layers.variance_scaling(2.0), activation) for units, activation in sizes]
+    layers.apply(decoder.stack, tf.zeros([1, z_dim]))
+    return decoder

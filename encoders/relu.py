@@ -50,7 +50,9 @@ class ReluConv(network.Network):
             sizes.append(height * width * count)
         self.activation_sizes = tuple(sizes)  # Values per image after each convolution.
         self._strides = strides
-        self.convs = [_Weights(inputs, outputs) for inputs, outputs in zip((channels, *filters), filters)]
+        self.convs = [tf.keras.layers.Conv2D(count, 3) for count in filters]  # Only their weights are used.
+        for conv, inputs in zip(self.convs, (channels, *filters)):
+            conv.build([None, 3, 3, inputs])
         self.projection = [layers.dense(output_dim), layers.LayerNorm(output_dim, "tanh")] if project else []
         if differences and channels % differences:
             raise InputError(f"ReluConv.differences={differences} must be the last number of frame_shape.")
@@ -72,20 +74,3 @@ class ReluConv(network.Network):
             x = precision.conv2d_relu(x, tf.cast(kernel, dtype), tf.cast(bias, dtype), stride)
         maps = tf.reshape(tf.cast(x, tf.float32), [-1, self.activation_sizes[-1]])
         return layers.apply(self.projection, maps), network_state
-
-
-class _Weights(tf.keras.layers.Layer):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.kernel = self.add_weight("kernel", (3, 3, inputs, outputs), initializer="glorot_uniform")
-        self.bias = self.add_weight("bias", (outputs,), initializer="zeros")
-
-
-class NoEncoder(network.Network):
-    """Stands where the agent sees no pixels: features [B, 0]."""
-
-    def __init__(self, input_tensor_spec: tf.TensorSpec, output_dim: int, name: str) -> None:
-        super().__init__(input_tensor_spec=input_tensor_spec, state_spec=(), name=name)
-
-    def call(self, images: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
-        return tf.zeros([tf.shape(images)[0], 0]), network_state

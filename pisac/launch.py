@@ -18,7 +18,7 @@ def load_tensorflow() -> None:
     if "tensorflow" not in sys.modules:
         announce("Loading TensorFlow")
         gc.disable()
-        importlib.import_module("pisac.training.run")
+        importlib.import_module("pisac.training.start")
         gc.freeze()
         gc.enable()
 
@@ -30,9 +30,9 @@ def train(root_dir: str | Path, config: Config, labels: dict[str, Any] | None = 
         print("This run is already finished, and nothing was changed. A larger --frames extends it.")
     else:
         load_tensorflow()
-        from pisac.training import run
+        from pisac.training import start
 
-        run.train(root_dir, config, labels=labels)
+        start.train(root_dir, config, labels=labels)
     record = folder.read_record()
     step = record[results.axis(record)]
     print(f"Final return: {record['latest_return']:.1f} after {step:,} {results.unit(record)}")

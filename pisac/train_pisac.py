@@ -6,7 +6,7 @@ from typing import Any
 
 from pisac.config import registry, sources
 from pisac.storage.results import Results, load_results
-from pisac.training import run
+from pisac.training import start
 
 
 def train_eval(
@@ -29,5 +29,5 @@ def train_eval(
     config = sources.from_command(None, map(str, [configs] if isinstance(configs, str) else configs))
     config += registry.from_caller() + registry.from_keywords("train_eval()", settings)
     config.check_plain_settings()
-    run.train(root_dir, config if task is None else sources.for_task(task, config))
+    start.train(root_dir, config if task is None else sources.for_task(task, config))
     return load_results(root_dir)

@@ -69,17 +69,17 @@ def kills(root: Path) -> None:
 
 def long(root: Path) -> None:
     from pisac.config import sources
-    from pisac.training import run
+    from pisac.training import run, start
 
     saves = []
 
     def watched(self: run.Run, save: Callable = run.Run.save) -> None:
-        start = time.perf_counter()
+        began = time.perf_counter()
         save(self)
-        saves.append((time.perf_counter() - start, psutil.Process().memory_info().rss))
+        saves.append((time.perf_counter() - began, psutil.Process().memory_info().rss))
 
     run.Run.save = watched
-    run.train(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS[:1], seed=0, frames=12_000))
+    start.train(root, sources.from_command("cartpole-swingup", ["debug"], SETTINGS[:1], seed=0, frames=12_000))
     for tenth in range(10):
         seconds, memory = zip(*saves[tenth * len(saves) // 10 : (tenth + 1) * len(saves) // 10])
         print(f"tenth {tenth + 1}: {1000 * statistics.median(seconds):.0f} ms per save, {max(memory) / 1e6:.0f} MB")

@@ -3,7 +3,7 @@
 import gin
 import numpy as np
 import tensorflow as tf
-from helpers import random_batch
+from helpers import random_batch, with_steps
 
 from pisac.agents import Update
 from pisac.core.types import UpdateLog
@@ -61,12 +61,12 @@ def make_update(model, online, target, action, noise=0.0, tau=0.0):
         minimized.append((group, float(make_loss())))
         return minimized[-1][1]
 
-    batch = random_batch(model)._replace(
-        actions=in_every_row([action]), n_step_reward=in_every_row(1), discount=in_every_row(0.8)
+    batch = with_steps(
+        random_batch(model), action=in_every_row(action), reward=in_every_row(1), discount=in_every_row(0.8)
     )
     update = Update(
         batch,
-        noise=lambda name, shape: tf.fill(shape, noise),
+        noise=lambda name, shape, kind=None: tf.fill(shape, noise),
         step=tf.constant(0, tf.int64),
         log=UpdateLog(),
         features=lambda view: tf.constant(in_every_row(online[view])),
@@ -75,3 +75,14 @@ def make_update(model, online, target, action, noise=0.0, tau=0.0):
         minimize=minimize,
     )
     return update, minimized
+
+
+def shares_of_actions(agent, inputs, step, explore):
+    """How often a discrete agent takes each of three actions, over the rows of `inputs`."""
+    generator = np.random.default_rng(0)
+
+    def noise(name, shape=(3,), kind="normal"):
+        assert kind == "uniform"
+        return generator.random((len(inputs["features"]), *shape), np.float32)
+
+    return np.mean(agent.policy((), inputs, noise, step, explore)[0], axis=0)

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import tempfile
 
@@ -23,6 +24,13 @@ def pytest_sessionstart():
 
     runtime.start(machine.threads(), devices=2)
     renderer.choose()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """TensorFlow keeps millions of objects from each trace, which every later collection would search again."""
+    yield
+    gc.freeze()
 
 
 def _finished_run(name, arguments, tmp_path_factory):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import dataclasses
 import functools
 import json
 import subprocess
@@ -18,7 +19,8 @@ from tensorboard.plugins.hparams import metadata
 from pisac import cli
 from pisac.config import registry, sources
 from pisac.core.types import Spaces
-from pisac.training import build, run
+from pisac.data.batch import Batch
+from pisac.training import build, start
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
@@ -58,13 +60,14 @@ def tiny_config(*assignments):
         yield active
 
 
-def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0), state_size=0, discrete=False):
+def tiny_model(*assignments, minimum=(-1.0, -1.0), maximum=(1.0, 1.0), state_size=0, discrete=False, **more):
     with tiny_config(*assignments) as active:
-        return build.model(active.settings, Spaces(minimum, maximum, state_size, discrete))
+        return build.model(active.settings, Spaces(minimum, maximum, state_size, int(discrete), **more))
 
 
 def random_batch(model, seed=0, whole=None):
-    generator = np.random.default_rng(seed)
+    """Rows that are not `whole` end after their first step."""
+    generator, row = np.random.default_rng(seed), model.learner.row
 
     def draw(spec):
         if spec.dtype == tf.uint8:
@@ -73,18 +76,57 @@ def random_batch(model, seed=0, whole=None):
             return np.arange(spec.shape[0], dtype=np.int32)
         return np.ones(spec.shape, bool) if spec.dtype == tf.bool else generator.random(spec.shape, np.float32)
 
-    batch = tf.nest.map_structure(draw, model.learner.options.batch_spec)
-    return batch._replace(whole=np.ones(len(batch.whole), bool) if whole is None else np.array(whole, bool))
+    batch = Batch(row, **tf.nest.map_structure(draw, row.spec(row.rows)))
+    if whole is not None:
+        batch.inside[:, 1:] = np.array(whole, bool)[:, None]
+    return batch
+
+
+def with_steps(batch, images=None, inside=None, **fields):
+    """The batch with these values [B, T, ...] at the start of each field's window. [B] stands for [B, 1]."""
+    window = {name: values.copy() for name, values in batch.window.items()}
+    for name, values in fields.items():
+        values = np.float32(values).reshape(len(values), -1, *window[name].shape[2:])
+        window[name][:, : values.shape[1]] = values
+    if inside is not None:
+        inside = np.pad(inside, [(0, 0), (0, batch.inside.shape[1] - inside.shape[1])])
+    inside = batch.inside if inside is None else inside
+    return dataclasses.replace(batch, window=window, images=images or batch.images, inside=inside)
 
 
 def train(folder, *assignments, configs=(QUICK_CONFIG,), task=FAKE_TASK, seed=3, **keywords):
     """`quick_run`'s command with more settings, in this process."""
     config = sources.from_command(task, map(str, configs), [*DEBUG_SETTINGS, *assignments], seed)
-    run.train(folder, config + sources.plain("test", **keywords))
+    start.train(folder, config + sources.plain("test", **keywords))
     return folder
 
 
 train_debug = functools.partial(train, configs=("debug",), task="cartpole-swingup")  # The same for `reference`.
+
+
+FROM_STATE = """
+action_repeat=1
+frame_stack=1
+num_frames=200
+initial_collect_steps=50
+batch_size=32
+conv_feature_dim=8
+ceb_feature_dim=8
+MLP.fc_layers=(16,)
+MVNormalDiagParamHead.fc_layers=(16,)
+actor_fc_layers=(32,)
+critic_joint_fc_layers=(32,)
+log_env_interval=25
+frames_per_eval=0
+num_eval_episodes=6
+"""
+
+
+def train_from_state(folder, task, *assignments, configs=()):
+    """A short run on one of the tasks in fields.py."""
+    settings = [*FROM_STATE.strip().splitlines(), *assignments]
+    start.train(folder, sources.from_command(f"gym:fields:{task}-v0", ["state", *map(str, configs)], settings, seed=3))
+    return folder
 
 
 def record(folder):

@@ -61,6 +61,7 @@ def test_the_default_folder_follows_what_is_learned_and_not_the_budget(monkeypat
     assert folders == ["runs/cartpole-swingup_cpu"] * 2 + ["runs/cartpole-swingup_cpu_gamma=0.9_seed1"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     arguments = command("train", *QUICK, "--config=sac", "--frames=600")
@@ -83,6 +84,7 @@ def test_the_releases_command_works(tmp_path):
     assert (record(tmp_path)["task"], record(tmp_path)["status"]) == ("pendulum-swingup", "finished")
 
 
+@pytest.mark.slow
 def test_doctor_names_each_broken_part_and_its_fix(tmp_path):
     assert re.search(r"ok +Renderer: .* ms per image", run_command("doctor").stdout)
     (tmp_path / "tensorflow.py").write_text("import os; os.abort()")
@@ -94,11 +96,8 @@ def test_doctor_names_each_broken_part_and_its_fix(tmp_path):
 
 
 def test_bench_prints_every_figure_also_of_an_offline_preset(capsys, monkeypatch):
-    monkeypatch.setattr(bench, "_ROUNDS", 1)
-    monkeypatch.setattr(bench, "_ROUND_SECONDS", 0.05)
+    monkeypatch.setattr(bench, "_SECONDS", 0.05)
     bench.run(sources.from_command("cartpole-swingup", ["debug", "offline"]))
     figures = dict(re.findall(r"^(.{19})([\d,.]+)", capsys.readouterr().out, re.MULTILINE))
-    expected = (
-        "floor,update,ratio,host,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
-    )
-    assert [name.strip() for name in figures][-10:] == expected.split(",")
+    expected = "update,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
+    assert [name.strip() for name in figures][-7:] == expected.split(",")

@@ -6,11 +6,23 @@ import shlex
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, outputs, record, rows, run_command, train
+from helpers import (
+    REPOSITORY,
+    outputs,
+    random_batch,
+    record,
+    rows,
+    run_command,
+    tiny_model,
+    train,
+    train_from_state,
+    with_steps,
+)
 from tf_agents.trajectories import time_step
 
 import pisac
 from pisac import cli
+from pisac.core.types import Field
 from pisac.sweep import points
 
 EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
@@ -22,7 +34,13 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
 def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my code")
     for name, text in re.findall(r"```\w+\n# (\w+\.(?:py|gin))\n(.*?)```", EXTENDING, re.DOTALL):
-        assert text.count("\n") < {"ddpg.py": 80, "blackout.py": 25, "weight_drift.py": 25}.get(name, 45)
+        assert text.count("\n") < {
+            "ddpg.py": 80,
+            "blackout.py": 25,
+            "weight_drift.py": 25,
+            "quantile_sac.py": 40,
+            "planner.py": 55,
+        }.get(name, 45)
         (folder / name).write_text(text)
     return folder
 
@@ -49,6 +67,28 @@ def test_all_examples_train_together_and_resume_exactly_from_anywhere(examples, 
     policy, seen = pisac.load_policy(whole, greedy=False), time_step.restart(np.zeros((1, 24, 24, 9), np.uint8), 1)
     assert policy.distribution(seen).action.sample() == pisac.load_policy(whole).action(seen).action
     assert cli.main(["export", str(whole), "--out", str(tmp_path / "export")]) == 0
+
+
+@pytest.mark.parametrize(("name", "setting"), [("quantile_sac", "gamma=0.5"), ("planner", "Planner.horizon=1")])
+def test_the_example_agents_learn_to_follow_a_cue(name, setting, examples, tmp_path):
+    rates = ("actor_learning_rate=1e-2", "critic_learning_rate=1e-2", "SacAgent.initial_log_alpha=-4", setting)
+    settings = (*rates, "num_frames=400", "num_eval_episodes=20", "gym_env.load.environment_kwargs={'steps': 1}")
+    folder = train_from_state(tmp_path / "run", "Recall", *settings, configs=[examples / f"{name}.gin"])
+    assert pisac.load_results(folder).final_return > 0.8
+
+
+def test_hindsight_gives_goals_that_were_reached_with_their_rewards_and_states(examples):
+    agent_class = runpy.run_path(str(examples / "hindsight.py"), run_name="hindsight")["Hindsight"]
+    goals = {name: Field((1,), observed=True) for name in ("achieved_goal", "desired_goal")}
+    settings = ("inputs=state", "learn_ceb=False", "batch_size=500", "n_step=20", "gamma=1")
+    model = tiny_model(*settings, state_size=2, fields=goals, state_fields=list(goals))
+    path, inside = np.minimum(np.arange(21), 4), np.tile(np.arange(20) < 4, (500, 1))  # Each row ends at 4.
+    steps = {"achieved_goal": [path] * 500, "desired_goal": [[9] * 21] * 500, "discount": inside}
+    batch = with_steps(random_batch(model), inside=inside, **steps).for_part(agent_class)
+    relabelled = agent_class.relabel(None, batch, model.learner.noise)
+    place, goal = relabelled.at("x1", "state").numpy().T
+    assert set(place) == {4} and np.bincount(goal.astype(int))[[1, 2, 3, 4, 9]] / 500 == pytest.approx(0.2, abs=0.06)
+    assert relabelled.n_step_reward.numpy().tolist() == (goal != 9).tolist()
 
 
 def test_the_settings_page_and_the_parts_defaults_are_current():

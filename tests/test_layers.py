@@ -8,14 +8,15 @@ from helpers import REPOSITORY
 
 # Lowest first, as in docs/architecture.md.
 LAYERS = [
-    "compat config configs errors machine naming signals __init__",
-    "core agent",
+    "compat config configs errors machine hooks naming seeds signals __init__",
+    "agent",
+    "core",
     "encoders storage",
     "envs data",
-    "agents objectives sac_agent tanh_normal_projection_network",
+    "agents objectives",
     "learner",
     "summaries",
-    "training hooks",
+    "training",
     "launch train_pisac",
     "sweep report",
     "analysis",

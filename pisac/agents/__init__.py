@@ -6,7 +6,9 @@ from pisac.agents.drqv2 import DrQV2
 from pisac.agents.interface import Agent, AgentContext, Group, OnPolicy, Update
 from pisac.agents.networks import Actor, Critic
 from pisac.agents.ppo import PPO
+from pisac.agents.recurrent import Recurrent
 from pisac.agents.sac import SacAgent
+from pisac.data.rows import Copy, Span
 
 __all__ = [
     "DQN",
@@ -14,11 +16,14 @@ __all__ = [
     "Actor",
     "Agent",
     "AgentContext",
+    "Copy",
     "Critic",
     "DrQBC",
     "DrQV2",
     "Group",
     "OnPolicy",
+    "Recurrent",
     "SacAgent",
+    "Span",
     "Update",
 ]

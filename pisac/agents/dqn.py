@@ -1,19 +1,24 @@
 """DQN (Mnih et al., 2015) with double targets (van Hasselt et al., 2016) and dueling heads (Wang et al., 2016)."""
 
+from typing import Any
+
 import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from pisac.agent import losses, variables
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
 from pisac.config.schedules import Steps
 from pisac.config.values import Fraction, Function, Weight
-from pisac.core import losses, variables
+from pisac.core.types import Noise, Step
 
 
 @gin.configurable(module="pisac.agents", denylist=["context"])
 class DQN(Agent):
-    """Its hidden layers are `critic_joint_fc_layers`. A `target_update_tau` of 1 makes the targets periodic copies.
+    """A Q-network of `critic_joint_fc_layers`, which chooses only legal moves where the task has a mask of them.
+
+    A `target_update_tau` of 1 makes the targets periodic copies.
 
     Args:
         initial_epsilon: The chance of a random action at the start.
@@ -44,6 +49,7 @@ class DQN(Agent):
             )
         self.groups = {"critic": Group(["critic", "target_critic"], s.critic_learning_rate, s.critic_lr_schedule, True)}
         self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}
+        self.observes = ["legal"] if "legal" in context.spaces.fields else []
         self.horizon = s.n_step if clip_rewards else 0
         self._initial_epsilon, self._final_epsilon = initial_epsilon, final_epsilon
         self._epsilon_steps = max(1, s.count_steps(epsilon_steps))
@@ -53,13 +59,14 @@ class DQN(Agent):
         progress = tf.minimum(tf.cast(step, tf.float32) / self._epsilon_steps, 1)
         return self._initial_epsilon + (self._final_epsilon - self._initial_epsilon) * progress
 
-    def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
-        scores, count = _values(self.critic, features), noise.shape[1]
+    def policy(
+        self, state: Any, inputs: Step, noise: Noise, step: tf.Tensor, explore: bool
+    ) -> tuple[tf.Tensor, Any, Step]:
+        scores = _values(self.critic, inputs["features"])
         if explore:
-            # The sum of normal draws is independent of which is the largest, so they serve as the coin and the die.
-            coin = losses.uniform(tf.reduce_sum(noise, axis=1, keepdims=True) / count**0.5)
-            scores = tf.where(coin < self.epsilon(step), noise, scores)
-        return tf.one_hot(tf.argmax(scores, axis=1), count)
+            at_random = noise("explore", [1], "uniform") < self.epsilon(step)
+            scores = tf.where(at_random, noise("action", kind="uniform"), scores)
+        return tf.one_hot(_best(scores, inputs.get("legal")), scores.shape[1]), state, {}
 
     def distribution(self, features: tf.Tensor, step: tf.Tensor) -> tfp.distributions.Distribution:
         values, epsilon = _values(self.critic, features), self.epsilon(step)
@@ -69,14 +76,14 @@ class DQN(Agent):
     def target(self, update: Update) -> tf.Tensor:
         """r + γ·Q̄(x1, argmax Q(x1, ·)), [B]."""
         s, batch = self._settings, update.batch
-        slow = update.target_features("x1")
-        best = tf.argmax(_values(self.critic, slow if s.shared_encoder_pass else update.features("x1")), axis=1)
-        following = tf.gather(_values(self.target_critic, slow), best, batch_dims=1)
+        target_features = update.target_features("x1")
+        next_features = target_features if s.shared_encoder_pass else update.features("x1")
+        best = _best(_values(self.critic, next_features), batch.at("x1", "legal") if self.observes else None)
+        next_q = tf.gather(_values(self.target_critic, target_features), best, batch_dims=1)
         reward = batch.n_step_reward
         if self.horizon:
-            weights = s.gamma ** tf.range(self.horizon, dtype=tf.float32)
-            reward = tf.reduce_sum(weights * tf.clip_by_value(batch.future_rewards, -1, 1), axis=1)
-        return s.reward_scale_factor * reward + s.gamma * batch.discount * following
+            reward = batch.n_step_sum(tf.clip_by_value(batch.future_rewards, -1, 1))
+        return s.reward_scale_factor * reward + s.gamma * batch.discount * next_q
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
         inputs = [features, update.features("x0_strong")] if "x0_strong" in self.views else [features]
@@ -96,3 +103,8 @@ def _values(critic: tf.Module, features: tf.Tensor) -> tf.Tensor:
     output = critic(features)
     value, advantages = output[:, :1], output[:, 1:]
     return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+
+def _best(scores: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    """The index [B] of the highest score among the legal actions."""
+    return tf.argmax(scores if legal is None else tf.where(legal > 0, scores, scores.dtype.min), axis=1)

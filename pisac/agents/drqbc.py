@@ -38,7 +38,7 @@ class DrQBC(DrQV2):
         if self._q_weight:
             super().improve(features, update)
 
-    def _actor_aim(self, action: tf.Tensor, q: tf.Tensor, update: Update) -> tf.Tensor:
+    def _actor_objective(self, action: tf.Tensor, q: tf.Tensor, update: Update) -> tf.Tensor:
         weight = tf.stop_gradient(tf.math.divide_no_nan(self._q_weight, tf.reduce_mean(tf.abs(q))))
         return weight * tf.reduce_mean(q) - self._imitation(action, update)
 

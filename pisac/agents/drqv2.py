@@ -6,11 +6,11 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from pisac.agent import losses, variables
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
 from pisac.config.schedules import Steps
 from pisac.config.values import Function, Weight
-from pisac.core import losses, variables
 from pisac.encoders import layers
 
 
@@ -55,7 +55,10 @@ class DrQV2(Agent):
         self.critic_trunk, self.target_trunk = networks.with_target(make_trunk)
         behind_trunk = dataclasses.replace(context, feature_dim=s.conv_feature_dim)
         self.actor = networks.make_actor(behind_trunk)
-        self.critics, self.target_critics = networks.make_critics(behind_trunk)
+        with context.seeded("critics"):
+            self.critics, self.target_critics = networks.with_target(
+                lambda: [networks.make_critic(behind_trunk), networks.make_critic(behind_trunk)]
+            )
         of_critics = ["critic_trunk", "critics", "target_trunk", "target_critics"]
         self.groups = {
             "critic": Group(of_critics, s.critic_learning_rate, s.critic_lr_schedule, trained_by_loss=True),
@@ -104,9 +107,9 @@ class DrQV2(Agent):
         mean, noise = self._mean(features), self._clipped_noise(update, "actor")
         action = losses.clipped_noisy_action(mean, noise, self._spec.minimum, self._spec.maximum)
         q = tf.reduce_min(_values(self.critic_trunk, self.critics, features, action), axis=0)
-        return self._penalty * tf.reduce_mean(tf.square(mean)) - self._actor_aim(action, q, update)
+        return self._penalty * tf.reduce_mean(tf.square(mean)) - self._actor_objective(action, q, update)
 
-    def _actor_aim(self, action: tf.Tensor, q: tf.Tensor, update: Update) -> tf.Tensor:
+    def _actor_objective(self, action: tf.Tensor, q: tf.Tensor, update: Update) -> tf.Tensor:
         return tf.reduce_mean(q)
 
     def _mean(self, features: tf.Tensor) -> tf.Tensor:

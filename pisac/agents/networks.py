@@ -1,15 +1,15 @@
 """The actor and the critics that agents share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import gin
 import tensorflow as tf
 from tf_agents.distributions import utils as distribution_utils
 
+from pisac.agent import variables
 from pisac.agents.interface import AgentContext, Update
 from pisac.agents.projection import TanhNormalProjectionNetwork
-from pisac.core import variables
-from pisac.core.types import Copy
+from pisac.data.rows import Copy
 from pisac.encoders import layers
 from pisac.errors import InputError
 
@@ -73,17 +73,12 @@ def make_actor(context: AgentContext) -> tf.Module:
     return actor
 
 
-def make_critics(context: AgentContext) -> tuple[list[tf.Module], list[tf.Module]]:
-    """Two of the run's `critic_ctor`, and their targets."""
-
-    def make() -> tf.Module:
-        critic = context.settings.critic_ctor(context)
-        if (shape := critic(tf.zeros([1, context.feature_dim]), tf.zeros([1, context.action_dim])).shape) != (1,):
-            raise InputError(f"critic_ctor's network must return Q of shape [B], but for one row it gave {shape}.")
-        return critic
-
-    with context.seeded("critics"):
-        return with_target(lambda: [make(), make()])
+def make_critic(context: AgentContext) -> tf.Module:
+    """The run's `critic_ctor`, with its weights made."""
+    critic = context.settings.critic_ctor(context)
+    if (shape := critic(tf.zeros([1, context.feature_dim]), tf.zeros([1, context.action_dim])).shape) != (1,):
+        raise InputError(f"critic_ctor's network must return Q of shape [B], but for one row it gave {shape}.")
+    return critic
 
 
 def head(context: AgentContext, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform") -> tf.Module:
@@ -107,7 +102,17 @@ def strong_view(augmentations: Sequence[Callable]) -> dict[str, Copy]:
     return {"x0_strong": Copy("x0", tuple(augmentations))} if augmentations else {}
 
 
+def view_weights(views: Collection[str]) -> dict[str, float]:
+    """The weight in the critics' loss of each view of x0. DrQ adds a second shift, and SVEA takes half for its own."""
+    weights = {view: 1.0 for view in ("x0", "x0_again") if view in ("x0", *views)}
+    if "x0_strong" not in views:
+        return weights
+    return dict.fromkeys(weights, 0.5) | {"x0_strong": len(weights) / 2}
+
+
 def log_values(update: Update, group: str, values: tf.Tensor, target: tf.Tensor) -> None:
     """Logs the critics' `values` [critics, B], and their errors."""
+    if len(values.shape) > 2:  # A critic of quantiles is judged by their mean.
+        values, target = tf.reduce_mean(values, axis=2), tf.reduce_mean(target, axis=1)
     errors = update.log.histograms[f"{group}/td_errors"] = target - values
     update.log.metrics |= {f"{group}/q": tf.reduce_mean(values), f"{group}/td_error": tf.reduce_mean(tf.abs(errors))}

@@ -1,27 +1,30 @@
 """Clipped PPO (Schulman et al., 2017) with generalised advantage estimation (Schulman et al., 2016)."""
 
+from typing import Any
+
 import gin
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
 
+from pisac.agent import losses
 from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, OnPolicy, Update
 from pisac.config.values import Fraction, Positive, Size, Weight
-from pisac.core import losses
-from pisac.core.types import Rollout
+from pisac.core.types import Noise, Step
+from pisac.data.rollouts import Rollout
 
 _INSIDE = 1 - 1e-6  # tanh reaches ±1 in float32, and has no inverse there.
 
 
-def advantages(rollout: Rollout, values: np.ndarray, following: np.ndarray, gamma: float, decay: float) -> np.ndarray:
-    """GAE [T, N]. A time limit bootstraps and a true terminal does not, and neither reaches into the next episode."""
+def gae(rollout: Rollout, values: np.ndarray, next_values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+    """Advantages [T, N]. A time limit bootstraps and a true terminal does not. Neither reaches the next episode."""
     discounts = gamma * rollout.discounts
-    estimates = rollout.rewards + discounts * following - values
-    for t in reversed(range(len(estimates) - 1)):
-        estimates[t] += decay * discounts[t] * ~rollout.last[t] * estimates[t + 1]
-    return estimates
+    advantages = rollout.rewards + discounts * next_values - values
+    for t in reversed(range(len(advantages) - 1)):
+        advantages[t] += gae_lambda * discounts[t] * ~rollout.last[t] * advantages[t + 1]
+    return advantages
 
 
 @gin.configurable(module="pisac.agents", denylist=["context"])
@@ -67,15 +70,23 @@ class PPO(Agent):
         # By step of the rollout: log π as it was, the normalised advantage, and the critic's target.
         self.reviewed = tf.Variable(tf.zeros([rollout_steps, 3]), trainable=False)
         self.on_policy = OnPolicy(rollout_steps, epochs)
-        self._clip, self._decay, self._most_reward = clip, gae_lambda, 1 if clip_rewards else np.inf
+        self._clip, self._gae_lambda = clip, gae_lambda
         self._value_weight, self._entropy_weight = value_weight, entropy_weight
+        self._largest_reward = 1 if clip_rewards else np.inf
+
+    def policy(
+        self, state: Any, inputs: Step, noise: Noise, step: tf.Tensor, explore: bool
+    ) -> tuple[tf.Tensor, Any, Step]:
+        if not self._discrete:
+            return super().policy(state, inputs, noise, step, explore)
+        logits = self.actor(inputs["features"])
+        if explore:  # The largest logit plus Gumbel noise is a sample.
+            logits -= tf.math.log(-tf.math.log(tf.minimum(noise("action", kind="uniform"), _INSIDE)))
+        return tf.one_hot(tf.argmax(logits, axis=1), logits.shape[1]), state, {}
 
     def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
-        if not self._discrete:
-            mean, std = self.actor(features)
-            return losses.squashed_sample(mean, std, noise, self._spec.minimum, self._spec.maximum)[0]
-        gumbel = -tf.math.log(-tf.math.log(tf.clip_by_value(losses.uniform(noise), 1 - _INSIDE, _INSIDE)))
-        return tf.one_hot(tf.argmax(self.actor(features) + gumbel, axis=1), noise.shape[1])
+        mean, std = self.actor(features)
+        return losses.squashed_sample(mean, std, noise, self._spec.minimum, self._spec.maximum)[0]
 
     def distribution(self, features: tf.Tensor, step: tf.Tensor) -> tfp.distributions.Distribution:
         if self._discrete:
@@ -85,44 +96,45 @@ class PPO(Agent):
 
     def review(self, rollout: Rollout) -> None:
         s, shape = self._settings, rollout.rewards.shape
-        features, following, actions = (tf.reshape(x, [rollout.rewards.size, -1]) for x in rollout[:3])
-        values, next_values = (self.critic(x).numpy().reshape(shape) for x in (features, following))
-        rewards = s.reward_scale_factor * np.clip(rollout.rewards, -self._most_reward, self._most_reward)
-        gains = advantages(rollout._replace(rewards=rewards), values, next_values, s.gamma, self._decay).ravel()
-        columns = (
-            self._judge(features, actions)[0],
-            (gains - gains.mean()) / (gains.std() + 1e-8),
-            gains + values.ravel(),
-        )
-        self.reviewed.assign(np.stack(columns, axis=1).astype(np.float32))
+        features, next_features, actions = (tf.reshape(x, [rollout.rewards.size, -1]) for x in rollout[:3])
+        values = self.critic(features).numpy().reshape(shape)
+        next_values = self.critic(next_features).numpy().reshape(shape)
+        rewards = s.reward_scale_factor * np.clip(rollout.rewards, -self._largest_reward, self._largest_reward)
+        advantages = gae(rollout._replace(rewards=rewards), values, next_values, s.gamma, self._gae_lambda).ravel()
+        returns = advantages + values.ravel()
+        normalized = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        log_pi, _ = self._log_prob_and_entropy(features, actions)
+        self.reviewed.assign(np.stack([log_pi, normalized, returns], axis=1).astype(np.float32))
 
     def target(self, update: Update) -> tf.Tensor:
         return tf.gather(self.reviewed, update.batch.places)
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
-        old_log_pi, advantage, aim = tf.unstack(target, axis=1)
-        log_pi, entropy = self._judge(features, update.batch.actions[:, 0])
+        old_log_pi, advantage, returns = tf.unstack(target, axis=1)
+        log_pi, entropy = self._log_prob_and_entropy(features, update.batch.actions[:, 0])
         # A ratio past e^20 teaches nothing more, and would soon overflow.
-        ratio, value = tf.exp(tf.minimum(log_pi - old_log_pi, 20)), self.critic(features)[:, 0]
+        ratio = tf.exp(tf.minimum(log_pi - old_log_pi, 20))
+        value = self.critic(features)[:, 0]
         clipped = tf.clip_by_value(ratio, 1 - self._clip, 1 + self._clip)
         metrics = {
             "Losses/actor_loss": -tf.reduce_mean(tf.minimum(ratio * advantage, clipped * advantage)),
-            "Losses/critic_loss": self._value_weight * tf.reduce_mean(tf.square(value - aim)),
+            "Losses/critic_loss": self._value_weight * tf.reduce_mean(tf.square(value - returns)),
             "PPO/entropy": tf.reduce_mean(entropy),
             "PPO/kl": tf.reduce_mean(old_log_pi - log_pi),
             "PPO/clipped": tf.reduce_mean(tf.cast(ratio != clipped, tf.float32)),
         }
         update.log.metrics.update(metrics)
-        networks.log_values(update, "PPO", value[None], aim)
+        networks.log_values(update, "PPO", value[None], returns)
         bonus = self._entropy_weight * metrics["PPO/entropy"]
         return metrics["Losses/actor_loss"] + metrics["Losses/critic_loss"] - bonus
 
-    def _judge(self, features: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _log_prob_and_entropy(self, features: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """log π of `actions`, and the entropy, each [B]. The tanh's share of log π would cancel in a ratio."""
         if self._discrete:
             logs = tf.nn.log_softmax(self.actor(features))
             return tf.reduce_sum(logs * actions, axis=1), -tf.reduce_sum(tf.exp(logs) * logs, axis=1)
-        (mean, std), low, high = self.actor(features), self._spec.minimum, self._spec.maximum
+        mean, std = self.actor(features)
+        low, high = self._spec.minimum, self._spec.maximum
         unsquashed = tf.atanh(tf.clip_by_value((2 * actions - (high + low)) / (high - low), -_INSIDE, _INSIDE))
         entropy = mean.shape[1] / 2 - losses.gaussian_log_density(mean, mean, std)
         return losses.gaussian_log_density(unsquashed, mean, std), entropy

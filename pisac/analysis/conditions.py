@@ -95,11 +95,14 @@ class Request:
         ]
 
 
-def describe(folder: RunDir, frames: int, returns: Sequence[float], condition: Condition) -> str:
+def describe(folder: RunDir, frames: int, values: dict[str, list[float]], condition: Condition) -> str:
+    """One line on an evaluation, from each episode's totals by name."""
+    returns = values["return"]
+    outcomes = "".join(f", {name} {np.mean(each):.3f}" for name, each in values.items() if name != "return")
     spread = f"standard deviation of {len(returns)} episodes, from {min(returns):.1f} to {max(returns):.1f}"
     under = f" under {condition.name(folder)}" if condition != Condition() else ""
     moment = f"{frames:,} {results.unit(folder.read_record())}"
-    return f"{moment}: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){under}"
+    return f"{moment}: return {np.mean(returns):.3f} ± {np.std(returns):.3f} ({spread}){outcomes}{under}"
 
 
 def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> int:

@@ -10,11 +10,11 @@ import tensorflow as tf
 from absl import logging
 from tf_agents.policies import policy_saver
 
+from pisac.agent import variables
 from pisac.agents.policy import Policy
 from pisac.analysis.stored import StoredRun, open_run
 from pisac.config import sources
 from pisac.config.settings import TARGET
-from pisac.core import variables
 from pisac.envs import dm_control_env
 from pisac.errors import RunFailed, describe
 from pisac.storage import ledger
@@ -22,33 +22,28 @@ from pisac.storage import ledger
 _OUTPUT = ledger.Output("export", "manifest.json", b'"stack_order": "oldest first')
 
 
-class _Encoder(tf.Module):
-    """Takes a batch of observations, or a single one."""
+def _save_encoder(encoder: Any, folder: str) -> None:
+    """The saved model is called on a batch of observations, or on a single one."""
+    shape, dtype = encoder.input_tensor_spec.shape, encoder.input_tensor_spec.dtype
 
-    def __init__(self, encoder: Any, shape: list[int]) -> None:
-        super().__init__()
-        self.weights = list(variables.named(encoder).values())
+    def encode(observation: tf.Tensor) -> tf.Tensor:
+        return encoder(observation)[0] if len(observation.shape) > len(shape) else encoder(observation[None])[0][0]
 
-        def encode(observation: tf.Tensor) -> tf.Tensor:
-            return encoder(observation)[0] if len(observation.shape) > len(shape) else encoder(observation[None])[0][0]
-
-        self.__call__ = tf.function(encode, autograph=False)
-        self.batched = self.__call__.get_concrete_function(tf.TensorSpec([None, *shape], tf.uint8, "observation"))
-        self.__call__.get_concrete_function(tf.TensorSpec(shape, tf.uint8, "observation"))
-
-
-class _ActionsOnly(Policy):
-    """A saved distribution would need TensorFlow Probability to load."""
-
-    def _distribution(self, time_step: Any, policy_state: Any) -> Any:
-        raise NotImplementedError
+    module = tf.Module()
+    module.weights = list(variables.named(encoder).values())
+    module.__call__ = tf.function(encode, autograph=False)
+    module.__call__.get_concrete_function(tf.TensorSpec(shape, dtype, "observation"))
+    batched = module.__call__.get_concrete_function(tf.TensorSpec([None, *shape], dtype, "observation"))
+    tf.saved_model.save(module, folder, batched)
 
 
 def _save_policy(policy: Policy, folder: str) -> None:
-    saver = policy_saver.PolicySaver(_ActionsOnly(policy.acting))
-    # The saver traces a batch. These add a single time step, with its policy state and without.
-    for arguments in ((policy.time_step_spec, ()), (policy.time_step_spec,)):
-        saver._policy.action.get_concrete_function(*arguments)
+    policy.has_distribution = False  # A saved distribution would need TensorFlow Probability to load.
+    saver = policy_saver.PolicySaver(policy)
+    # The saver traces a batch. This adds a single time step, which needs no state if the policy has none.
+    saver._policy.action.get_concrete_function(policy.time_step_spec, policy.policy_state_spec)
+    if not policy.policy_state_spec:
+        saver._policy.action.get_concrete_function(policy.time_step_spec)
     saver.save(folder)
 
 
@@ -79,7 +74,7 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
             "method": "the task's own observation, flattened: its entries in order, or those of state_keys",
             "note": "With inputs of 'both', the policy's observation is a dict of 'pixels' and 'state'.",
         }
-    if s.inputs == "state":
+    if not s.has_encoder:
         del manifest["encoder"]
     if record["kind"] == "pretrain":
         return manifest
@@ -104,6 +99,9 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
             "render_flag_overrides": {"shadow": False, "reflection": False} if plain else {},
             "model.vis.quality": dm_control_env.VISUAL_QUALITY[s.render_quality],
         }
+    policy, action = run.model.policy, {"minimum": record["action_minimum"], "maximum": record["action_maximum"]}
+    if spaces.discrete:
+        action = {"discrete": spaces.action_dim // spaces.choices, "dtype": "int32", "note": "Numbered from 0."}
     return manifest | {
         "domain_name": s.domain_name,
         "task_name": s.task_name,
@@ -111,26 +109,26 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         "distractor": stored[f"{TARGET}.distractor"],
         "rendering": rendering,
         "action_repeat": s.action_repeat,
-        "action": {"discrete": spaces.action_dim, "dtype": "int32", "note": "Actions are numbered from 0."}
-        if spaces.discrete
-        else {"minimum": record["action_minimum"], "maximum": record["action_maximum"]},
+        "action": action | {"shape": list(policy.action_spec.shape)},
         "policy": {
-            "call": "tf.saved_model.load('policy').action(TimeStep(...), ()).action, which is the greedy action",
+            "call": "action, state, _ = tf.saved_model.load('policy').action(TimeStep(...), state), which is greedy",
+            "state": "policy.get_initial_state(batch_size), and then what `action` returned. step_type 0 resets it.",
+            "has_state": bool(policy.policy_state_spec),
             "time_step": {"step_type": "int32", "reward": "float32", "discount": "float32", "observation": "uint8"},
-            "note": "TimeStep is a namedtuple of these fields, batched or not. Only the observation is read.",
+            "fields": {name: record["fields"][name] for name in policy.parts.agent.observes if name in spaces.fields},
+            "note": "TimeStep is a namedtuple, batched or not. With any `fields`, the observation is a dict.",
         },
     }
 
 
 def write(root: Path, out: Path, snapshot: int | None, trust: bool = False) -> Path:
-    """Returns the manifest's path. A pretraining run has no policy, and a run from state no encoder."""
+    """Returns the manifest's path. A pretraining run has no policy, and a run from state may have no encoder."""
     logging.set_verbosity(logging.ERROR)  # SavedModel warns of every function that it renames.
     with open_run(root, trust=trust) as run, tempfile.TemporaryDirectory() as staging:
         manifest = _manifest(run, run.load(snapshot))
         try:
             if "encoder" in manifest:
-                encoder = _Encoder(run.model.policy.encoder, run.record["observation_shape"])
-                tf.saved_model.save(encoder, f"{staging}/encoder", encoder.batched)
+                _save_encoder(run.model.policy.encoder, f"{staging}/encoder")
             if "policy" in manifest:
                 _save_policy(run.model.policy, f"{staging}/policy")
         except tf.errors.OpError as error:

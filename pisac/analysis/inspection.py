@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from pisac import naming
+from pisac import naming, seeds
 from pisac.analysis import plots, probes
 from pisac.analysis.conditions import Condition, check_has_policy
 from pisac.analysis.stored import StoredRun, open_run
-from pisac.core import seeds
+from pisac.data.batch import Batch
+from pisac.data.replay import Replay
 from pisac.errors import InputError, warn
 from pisac.report import markup, style
 from pisac.storage import files, ledger, measurements, results, tables
@@ -58,21 +59,22 @@ class _Findings:
         self.sections: dict[str, str] = collections.defaultdict(str)
         self.files: dict[str, bytes] = {}
         with contextlib.closing(run.environment()) as environment:
-            rollouts = probes.roll_out(environment, run.model.policy, s, lambda n, of: show(f"episode {n} of {of}"))
+            replay, targets, held_out = probes.roll_out(
+                environment, run.model, s, lambda n, of: show(f"episode {n} of {of}")
+            )
         show("measuring")
         # A snapshot has no target encoder, so that one is still the copy of the forward encoder as it started.
         encoders = {
             "trained": probes.encoding(learner.forward_encoder),
             "untrained": probes.encoding(learner.target_encoder),
         }
-        features = {name: probes.features_of(encode, rollouts) for name, encode in encoders.items()}
-        scores = {name: probes.probe_all(values, rollouts) for name, values in features.items()}
+        features = {name: probes.features_of(encode, replay, s.frame_stack) for name, encode in encoders.items()}
+        scores = {name: probes.probe_all(values, targets, held_out) for name, values in features.items()}
         options = {"weights": measurements.weights_hash(run.folder, self.frames)}
         root = str(run.folder.root.resolve())
         self.probes = Measurement("probes", root, condition, self.frames, options, scores["trained"])
-        shown = rollouts.observations(
-            seeds.generator(s.seed, "saliency").choice(rollouts.replay.steps, _SALIENCY_IMAGES)
-        )
+        shown_steps = seeds.generator(s.seed, "saliency").choice(replay.steps, _SALIENCY_IMAGES)
+        shown = probes.observations(replay, shown_steps, s.frame_stack)
         heat = {
             name: [probes.saliency(encode, observation) for observation in shown] for name, encode in encoders.items()
         }
@@ -80,14 +82,14 @@ class _Findings:
         self._add_logs()
         self._add_video()
         self._add_probes(scores)
-        self._add_futures(rollouts, encoders["trained"])
+        self._add_futures(replay, encoders["trained"])
         self._figure("Saliency", "saliency", plots.saliency(shown[..., -s.frame_shape[2] :], heat))
-        self._figure("Feature map", "feature_map", plots.feature_maps(features, rollouts.targets["reward"][:, 0]))
+        self._figure("Feature map", "feature_map", plots.feature_maps(features, targets["reward"][:, 0]))
         self._add_slider(stops)
         self.title = f"{s.task} at {self.frames:,} {results.unit(run.record)}"
         self.about = (
             f"{run.folder.root.resolve().name}, seed {s.seed}, after {0 if s.episodes else self.frames:,} frames and "
-            f"{run.updates_at(self.frames):,} updates. The measurements use {rollouts.replay.steps:,} fresh agent "
+            f"{run.updates_at(self.frames):,} updates. The measurements use {replay.steps:,} fresh agent "
             f"steps with the distractor '{condition}', half from the policy and half from random actions."
         )
 
@@ -142,15 +144,15 @@ class _Findings:
             ]
             self.files[file] = tables.format_rows([("target", "trained_r2", "untrained_r2"), *rows]).encode()
 
-    def _add_futures(self, rollouts: probes.Rollouts, encode: probes.Encode) -> None:
-        run, steps = self._run, np.arange(rollouts.replay.steps)
-        ceb, row = run.model.learner.objectives.get("CEB"), run.model.row
-        whole = steps[rollouts.replay.window(steps, row.steps).length >= row.whole_steps]
+    def _add_futures(self, replay: Replay, encode: probes.Encode) -> None:
+        run, learner = self._run, self._run.model.learner
+        ceb = learner.objectives.get("CEB")
+        whole = np.flatnonzero(replay.inside(np.arange(replay.steps), learner.whole_steps)[:, -1])
         if ceb is None or len(whole) < 2:
             self._say("Likeliest futures", "This needs CEB, and episodes that are long enough for it.")
             return
         chosen = seeds.generator(run.settings.seed, "inspected rows").permutation(whole)[:_CANDIDATES]
-        batch = row.gather(rollouts.replay, chosen)
+        batch = Batch(learner.row, **learner.row.gather(replay, chosen))
         ranking = probes.future_ranking(ceb, encode(batch.views["x0"]), batch)
         pasts, futures = (
             images[..., -run.settings.frame_shape[2] :] for images in (batch.views["x0"], ceb.future(batch))
@@ -198,10 +200,11 @@ def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Con
         for done, root in enumerate(roots):
             check_has_policy(RunDir(root))
             with open_run(root, condition.config(), with_ceb=True, trust=trust) as run:
-                if run.settings.inputs == "state" and len(roots) > 1:
-                    warn(f"{root} has inputs='state', and so no encoder. It is left out.")
+                if run.settings.inputs == "state":
+                    if len(roots) == 1:
+                        raise InputError(f"{root} has inputs='state', and so no images to inspect.")
+                    warn(f"{root} has inputs='state', and so no images. It is left out.")
                     continue
-                run.require_encoder()
                 name = root.resolve().name
                 name = f"{name}_{done}" if name in found else name
                 found[name] = _Findings(

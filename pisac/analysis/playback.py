@@ -16,7 +16,7 @@ from pisac.errors import InputError, warn
 from pisac.storage import files, logs, media, snapshots, tables
 from pisac.storage.run_dir import RunDir
 from pisac.summaries.progress import Display
-from pisac.training.evaluate import Evaluation, Evaluator
+from pisac.training import evaluate
 
 _POLL_SECONDS = 1.0
 _VIDEO_MARK = b"Filmed by pisac eval"  # A lone file has no ledger, so it says itself whose it is.
@@ -26,24 +26,28 @@ _COLUMNS = ("frames", "episode", "return")
 @contextlib.contextmanager
 def _player(
     folder: RunDir, request: Request, condition: Condition
-) -> Iterator[tuple[StoredRun, Callable[..., Evaluation]]]:
-    """Gives the run, and a function that evaluates its loaded weights as the run would at that many frames."""
-    with open_run(folder.root, condition.config(), trust=request.trust) as run:
-        s = run.settings
-        evaluator = Evaluator(run.environment, run.model.policy, s.greedy_eval_policy, s.num_envs)
-        episodes = request.episodes or s.num_eval_episodes
+) -> Iterator[tuple[StoredRun, Callable[..., tuple[dict[str, list[float]], list]]]]:
+    """Gives the run, and a function that evaluates its loaded weights as the run would at that many frames.
 
-        def play(frames: int, **options: Any) -> Evaluation:
-            with Display("episodes", episodes) as display:
-                seed = s.seed if request.seed is None else request.seed
-                result = evaluator.run(
-                    seed, frames, episodes, lambda: display.show(evaluator.finished, None, "evaluating"), **options
+    That returns each episode's totals by name, and a video.
+    """
+    with open_run(folder.root, condition.config(), trust=request.trust) as run, contextlib.ExitStack() as resources:
+        asked = {"num_eval_episodes": request.episodes, "random_seed": request.seed}
+        changes: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+        s = dataclasses.replace(run.settings, **changes)
+        pool = evaluate.pool(run.environment, resources)
+
+        def play(frames: int, **options: Any) -> tuple[dict[str, list[float]], list]:
+            with Display("episodes", s.num_eval_episodes) as display:
+                played, video = evaluate.play(
+                    pool, run.model.policy, s, frames, lambda done: display.show(done, None, "evaluating"), **options
                 )
-            print(describe(folder, frames, result.returns, condition), flush=True)
-            return result
+            names = [name for name in ("return", *logs.OUTCOMES) if any(name in totals for totals in played)]
+            values = {name: [totals.get(name, 0.0) for totals in played] for name in names}
+            print(describe(folder, frames, values, condition), flush=True)
+            return values, video
 
-        with contextlib.closing(evaluator):
-            yield run, play
+        yield run, play
 
 
 def once(folder: RunDir, request: Request, condition: Condition, video: Path | None) -> None:
@@ -54,17 +58,17 @@ def once(folder: RunDir, request: Request, condition: Condition, video: Path | N
         frames = run.load(measurement.frames if measurement else request.snapshot)
         if video:
             files.make_output_folder(video.parent)
-            result = play(frames, film=lambda environment: environment.render(size=(VIDEO_SIZE, VIDEO_SIZE)))
-            files.write_bytes(video, media.gif(result.video, _VIDEO_MARK))
+            values, images = play(frames, film=lambda environment: environment.render(size=(VIDEO_SIZE, VIDEO_SIZE)))
+            files.write_bytes(video, media.gif(images, _VIDEO_MARK))
             print(f"Video: {video}")
         else:
-            result = play(frames)
+            values, _ = play(frames)
     if not measurement:
         warn("The run has no snapshot yet, so this result is not kept.")
     elif request.out is None and not os.access(folder.root, os.W_OK):
         warn(f"{folder.root} cannot be written, so this result is not kept. --out keeps it elsewhere.")
     else:
-        dataclasses.replace(measurement, values={"return": result.returns}).keep(request.out)
+        dataclasses.replace(measurement, values=values).keep(request.out)
 
 
 def watch(folder: RunDir, request: Request, condition: Condition) -> None:
@@ -88,7 +92,7 @@ def watch(folder: RunDir, request: Request, condition: Condition) -> None:
             # Asked first, so that a snapshot written just before the end is not missed.
             training = folder.is_locked()
             for frames in sorted(set(snapshots.available(folder)) - {row[0] for row in rows}):
-                rows += [(frames, *episode) for episode in enumerate(play(run.load(frames)).returns)]
+                rows += [(frames, *episode) for episode in enumerate(play(run.load(frames))[0]["return"])]
                 files.write_text(path, tables.format_rows([_COLUMNS, *sorted(rows)]))
             if not training:
                 status = folder.read_record()["status"]

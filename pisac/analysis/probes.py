@@ -1,20 +1,22 @@
 """Measurements of a frozen encoder, on episodes that it has not trained on."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from scipy import ndimage
 
-from pisac.agents.policy import Policy
+from pisac import seeds
+from pisac.agent import losses
 from pisac.config.settings import Settings
-from pisac.core import losses, seeds
-from pisac.core.types import Batch
 from pisac.data import rows
+from pisac.data.batch import Batch
 from pisac.data.replay import Replay
 from pisac.envs.pixels import PixelEnvironment
 from pisac.objectives import CEB
+from pisac.training.build import Model, replay_fields
+from pisac.training.driver import Driver
 
 _LEAST_EPISODES, _LEAST_STEPS, _MOST_EPISODES, _MOST_EPISODE_STEPS = 12, 1500, 96, 250
 _DISTRACTED_STEPS = 60
@@ -25,61 +27,48 @@ _SALIENCY_CELLS = 16
 Encode = Callable[[np.ndarray], np.ndarray]
 
 
-class Rollouts(NamedTuple):
-    """N agent steps. Row t of each array belongs to the observation that step t led to."""
-
-    replay: Replay
-    frame_stack: int
-    targets: dict[str, np.ndarray]  # [N, ·]: the simulator's state by name, and the reward.
-    held_out: np.ndarray  # bool [N]: whole episodes.
-
-    def observations(self, steps: np.ndarray) -> np.ndarray:
-        return rows.stack(self.replay.images(steps, 1, self.frame_stack))
+def observations(replay: Replay, steps: np.ndarray, frame_stack: int) -> np.ndarray:
+    """The stacks [N, H, W, K·C] that these steps led to."""
+    offsets = np.broadcast_to(np.arange(2 - frame_stack, 2), (len(steps), frame_stack))
+    return rows.stack(replay.observed("image", steps, offsets))
 
 
 def roll_out(
-    environment: PixelEnvironment, policy: Policy, settings: Settings, show: Callable[[int, int], None]
-) -> Rollouts:
-    """Episodes of the policy and of random actions in turn. A good policy alone would visit few states."""
-    spaces, seed = environment.spaces, settings.seed
-    length = min(environment.episode_steps, _DISTRACTED_STEPS if settings.distractor else _MOST_EPISODE_STEPS)
+    environment: PixelEnvironment, model: Model, s: Settings, show: Callable[[int, int], None]
+) -> tuple[Replay, dict[str, np.ndarray], np.ndarray]:
+    """Plays episodes of the policy and of random actions in turn, since a good policy alone would visit few states.
+
+    Returns the N steps, the probes' targets [N, ·] after each step by name, and which steps are held out.
+    """
+    length = min(environment.episode_steps, _DISTRACTED_STEPS if s.distractor else _MOST_EPISODE_STEPS)
     episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
-    if settings.distractor:  # Each episode has one look, and a probe must see more looks than it can memorise.
+    if s.distractor:  # Each episode has one look, and a probe must see more looks than it can memorise.
         episodes = _MOST_EPISODES
-    replay = Replay(episodes * length + 1, environment.frame_shape, spaces.action_dim, environment.state.size)
-    states, held_out = [], []
+    replay = Replay(episodes * length + 1, replay_fields(s, model.spaces, model.learner.agent))
+    driver, states, held_out = Driver([environment], model.policy), [], []
     for episode in range(episodes):
         show(episode + 1, episodes)
-        generator = seeds.generator(seed, "inspection noise", episode)
-        environment.seed(seeds.derive(seed, "inspection episode", episode))
-        step = environment.reset()
-        replay.start_episode(environment.image, environment.state)
+        generator = seeds.generator(s.seed, "inspection noise", episode)
+        replay.start_episode(driver.start(0, seeds.derive(s.seed, "inspection episode", episode)))
         for index in range(length):
-            if episode % 2:
-                action = spaces.random_action(generator)
-            else:
-                observations = tf.nest.map_structure(lambda x: x[None], step.observation)
-                action = policy.act(observations, generator.standard_normal((1, spaces.action_dim)))[0]
-            step = environment.step(action)
-            last = bool(step.is_last()) or index == length - 1
-            replay.add(action, step.reward, step.discount, environment.image, environment.state, last)
-            states.append(environment.simulator.state() | {"reward": np.ravel(step.reward)})
+            driver.choose([generator], explore=True, at_random=episode % 2 == 1)
+            step = driver.receive(0)
+            replay.add(step | {"last": step["last"] or index == length - 1})
+            states.append(environment.simulator.state() | {"reward": np.ravel(step["reward"])})
             held_out.append(episode % 6 >= 4)
-            if step.is_last():
+            if step["last"]:
                 break
     targets = {name: np.array([state[name] for state in states], np.float64) for name in states[0]}
-    return Rollouts(replay, settings.frame_stack, targets, np.array(held_out))
+    return replay, targets, np.array(held_out)
 
 
 def encoding(encoder: Any) -> Encode:
     return lambda images: np.concatenate([encoder(images[i : i + _CHUNK])[0] for i in range(0, len(images), _CHUNK)])
 
 
-def features_of(encode: Encode, rollouts: Rollouts) -> np.ndarray:
-    steps = np.arange(rollouts.replay.steps)
-    return np.concatenate(
-        [encode(rollouts.observations(part)) for part in np.array_split(steps, -(-len(steps) // _CHUNK))]
-    )
+def features_of(encode: Encode, replay: Replay, frame_stack: int) -> np.ndarray:
+    parts = np.array_split(np.arange(replay.steps), -(-replay.steps // _CHUNK))
+    return np.concatenate([encode(observations(replay, steps, frame_stack)) for steps in parts])
 
 
 def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray) -> np.ndarray:
@@ -95,10 +84,10 @@ def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray)
     return 1 - np.mean(errors**2, axis=0) / np.where(variance > 1e-16, variance, np.nan)
 
 
-def probe_all(features: np.ndarray, rollouts: Rollouts) -> dict[str, list[float]]:
+def probe_all(features: np.ndarray, targets: dict[str, np.ndarray], held_out: np.ndarray) -> dict[str, list[float]]:
     """By target, the R² of each dimension."""
-    scores = iter(linear_probe(features, np.hstack(list(rollouts.targets.values())), rollouts.held_out).tolist())
-    return {name: [next(scores) for _ in range(values.shape[1])] for name, values in rollouts.targets.items()}
+    scores = iter(linear_probe(features, np.hstack(list(targets.values())), held_out).tolist())
+    return {name: [next(scores) for _ in range(values.shape[1])] for name, values in targets.items()}
 
 
 def mean_score(by_dimension: list[float]) -> float:
@@ -113,7 +102,7 @@ def principal_plane(features: np.ndarray) -> np.ndarray:
 
 def future_ranking(ceb: CEB, features: np.ndarray, batch: Batch) -> np.ndarray:
     """[B, B]: for each past, the batch's futures from the likeliest down, with z at its mean."""
-    batch = tf.nest.map_structure(tf.constant, batch)
+    batch = Batch(batch.row, **tf.nest.map_structure(tf.constant, batch.arrays())).for_part(ceb)
     z, _ = ceb.forward(tf.constant(features), batch)
     return np.argsort(-losses.pairwise_log_density(z, *ceb.backward("y0", batch)).numpy(), axis=1, kind="stable")
 

@@ -9,20 +9,20 @@ from typing import Any
 
 from tf_agents.networks import network
 
+from pisac.agent import variables
 from pisac.agents.policy import Policy
 from pisac.analysis.conditions import check_has_policy
 from pisac.config import registry, sources
 from pisac.config.settings import TARGET, Settings
 from pisac.config.syntax import Reference
-from pisac.core import variables
-from pisac.core.types import Spaces
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, as_bad_input, collected_warnings, warn
 from pisac.storage import snapshots
 from pisac.storage import trust as trusting
 from pisac.storage.run_dir import Record, RunDir
 from pisac.training import build
-from pisac.training.loop import Plan
+from pisac.training.plan import Plan
+from pisac.training.record import spaces_of
 
 # What only training needs. It is left out, so that a run opens without the code of those parts.
 _OF_TRAINING: dict[str, Any] = {
@@ -46,19 +46,19 @@ class StoredRun:
 
     def load(self, frames: int | None) -> int:
         """Takes a snapshot's weights, the latest for None, and returns its frames."""
-        snapshot, learner = snapshots.read(self.folder, frames), self.model.learner
-        parts = [*learner.snapshot_parts()[:-1], *(f"objectives/{name}" for name in learner.objectives)]
+        (number, weights), learner = snapshots.read(self.folder, frames), self.model.learner
+        parts = [*learner.acting_parts(), *(f"objectives/{name}" for name in learner.objectives)]
         wanted, stored = (
             {name: value for name, value in variables.under(parts, named).items() if "_optimizer/" not in name}
-            for named in (variables.named(learner), snapshot.variables)
+            for named in (variables.named(learner), weights)
         )
         if problem := variables.mismatch(wanted, stored):
             raise InputError(
                 f"The snapshot in {self.folder.root} does not fit the networks that these settings build: {problem}."
             )
         variables.assign(wanted, stored)
-        learner.step.assign(self.model.plan.updates_after(snapshot.number // self.settings.action_repeat))
-        return snapshot.number
+        learner.step.assign(self.model.plan.updates_after(number // self.settings.action_repeat))
+        return number
 
     @property
     def _plan(self) -> Plan:
@@ -76,17 +76,14 @@ class StoredRun:
     def environment(self) -> PixelEnvironment:
         with _blaming_withheld(self.folder, self.withheld), as_bad_input():
             made = build.environment(self.settings)
-        found = made.spaces.action_dim, made.state.size
+        made.observes = self.model.learner.agent.observes
+        found = made.spaces.action_dim, made.spaces.state_size
         if found != (self.model.spaces.action_dim, self.model.spaces.state_size):
             raise InputError(f"{self.settings.task}'s actions or state are of another size than the run's.")
         for binding in self.config.unread():
             if not binding.shipped:
                 warn(f"{binding.origin}: {sources.short_key(binding.key)} has no effect: nothing here reads it.")
         return made
-
-    def require_encoder(self) -> None:
-        if self.settings.inputs == "state":
-            raise InputError(f"{self.folder.root} has inputs='state', and so no encoder and no images.")
 
 
 @contextlib.contextmanager
@@ -124,21 +121,17 @@ def open_run(
     listed = [entry[0] if isinstance(entry, tuple) else entry for entry in config.get("objectives")]
     has_ceb = config.get("learn_ceb") or Reference("pisac.ceb_task.CEB") in listed
     for_acting = _OF_TRAINING | {"learn_ceb": with_ceb and has_ceb}
+    if config.get("encode_state") is None:
+        for_acting["encode_state"] = bool(has_ceb or listed)
     dropped = {f"{TARGET}.{name}" for name in for_acting}
     kept = [b for b in config.bindings if b.key not in dropped and b.argument != "strong_augmentations"]
     config = dataclasses.replace(config, bindings=tuple(kept)) + sources.plain("the stored run", **for_acting)
     config += changes or sources.Config()
-    spaces = Spaces(
-        record["action_minimum"],
-        record["action_maximum"],
-        record.get("state_size", 0),
-        record.get("discrete_actions", False),
-    )
     with collected_warnings(), variables.generators_kept(), contextlib.ExitStack() as stack:
         with _blaming_withheld(folder, withheld):
             active = stack.enter_context(registry.activate(config, stored_run=True))
             with as_bad_input():
-                model = build.model(active.settings, spaces)
+                model = build.model(active.settings, spaces_of(record))
         if withheld:
             warn(f"{folder.root} was not trained here, and opens without importing {', '.join(withheld)}.")
         yield StoredRun(folder, record, active, active.settings, model, bool(has_ceb or listed), withheld)
@@ -154,13 +147,15 @@ def load_policy(
     check_has_policy(RunDir(root_dir))
     with open_run(root_dir, trust=trust) as run:
         run.load(snapshot)
-        return Policy(run.model.policy.acting, greedy)
+        run.model.policy.greedy = greedy
+        return run.model.policy
 
 
 def load_encoder(root_dir: str | os.PathLike, snapshot: int | None = None, *, trust: bool = False) -> network.Network:
-    """A run's forward encoder, a tf-agents network: `features, _ = encoder(uint8 images [B, H, W, K·C])`."""
+    """A run's forward encoder, a tf-agents network: `features, _ = encoder(uint8 [B, H, W, K·C], or states)`."""
     with open_run(root_dir, trust=trust) as run:
-        run.require_encoder()
+        if not run.settings.has_encoder:
+            raise InputError(f"{run.folder.root} has inputs='state', and no encoder.")
         run.load(snapshot)
         return run.model.learner.forward_encoder
 
@@ -170,4 +165,6 @@ def load_environment(root_dir: str | os.PathLike, *, trust: bool = False, **sett
     check_has_policy(RunDir(root_dir))
     changes = registry.from_keywords("load_environment()", settings)
     with open_run(root_dir, changes, trust=trust) as run, _blaming_withheld(run.folder, run.withheld), as_bad_input():
-        return build.environment(run.settings)
+        environment = build.environment(run.settings)
+        environment.observes = run.model.learner.agent.observes
+        return environment

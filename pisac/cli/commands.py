@@ -53,12 +53,12 @@ def pretrain(arguments: Namespace) -> None:
     config = sources.from_command(None, arguments.config, arguments.set, arguments.seed)
     launch.load_tensorflow()
     from pisac.storage import results
-    from pisac.training import offline, pretraining, run
+    from pisac.training import offline, pretraining, start
 
     name = f"pretrain-{arguments.episodes.resolve().name}"
     root_dir = arguments.root_dir or _default_folder(name, arguments, pretraining.Pretraining.length_settings)
     episodes = offline.survey(arguments.episodes)
-    run.train(root_dir, offline.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
+    start.train(root_dir, offline.fit_config(config, episodes), functools.partial(pretraining.Pretraining, episodes))
     log = results.load_results(root_dir).train
     print(f"Held-out loss: {log['HeldOut/Loss'][-1]:.4f} after {log['gradient_steps'][-1]:,.0f} updates")
     print(f"Start a run from it with --set {shlex.quote(f'init_encoder_from={root_dir}')}")
@@ -123,7 +123,7 @@ def evaluate(arguments: Namespace) -> int:
     conditions.check_has_policy(folder)
     for condition in chosen:
         if not (a.watch or a.video) and (done := request.done(folder, condition)):
-            print(conditions.describe(folder, done.frames, done.values["return"], condition))
+            print(conditions.describe(folder, done.frames, done.values, condition))
             continue
         _start_tensorflow(folder.root)
         from pisac.analysis import playback

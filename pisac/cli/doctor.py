@@ -29,13 +29,9 @@ tf.function(convolve, autograph=False, jit_compile=True)(tf.zeros([1, 8, 8, 4]))
 """
 
 
-class Problem(Exception):
-    """What is wrong, and the fix."""
-
-
 def _python() -> str:
     if not (3, 11) <= sys.version_info[:2] <= (3, 13):
-        raise Problem(
+        raise InputError(
             f"This is {platform.python_version()}, and pisac needs 3.11 to 3.13. Try `uv python install 3.11`."
         )
     return f"{platform.python_version()} on {machine.cpu_name()}, {machine.cores()} cores"
@@ -56,7 +52,7 @@ def _libraries() -> str:
             if version not in requirement.specifier:
                 wrong.append(f"{found[-1]} is not {requirement.specifier}")
     if wrong:
-        raise Problem(f"{'; '.join(wrong)}. {_REINSTALL}")
+        raise InputError(f"{'; '.join(wrong)}. {_REINSTALL}")
     return ", ".join(found)
 
 
@@ -66,8 +62,8 @@ def _tensorflow() -> str:
     if child.returncode:
         cause = (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1]
         if not steps:
-            raise Problem(f"It does not load ({cause}). {_REINSTALL}")
-        raise Problem(
+            raise InputError(f"It does not load ({cause}). {_REINSTALL}")
+        raise InputError(
             f"It loads, but a {'compiled ' if 'convolved' in steps else ''}convolution fails ({cause}). {_REINSTALL}"
         )
     if present and not int(steps[0]):
@@ -75,7 +71,7 @@ def _tensorflow() -> str:
         fix = (
             "CUDA's libraries are installed, so check the driver's version." if has_cuda else "Run `scripts/setup gpu`."
         )
-        raise Problem(f"It sees none of the {present} NVIDIA GPUs. {fix}")
+        raise InputError(f"It sees none of the {present} NVIDIA GPUs. {fix}")
     instructions = "" if machine.cpu_has_bfloat16() else "no "
     return f"convolves, and sees {steps[0]} GPUs; the CPU has {instructions}bfloat16 instructions"
 
@@ -88,14 +84,16 @@ def _renderer() -> str:
 def _memory() -> str:
     gigabytes = machine.memory_bytes() / 1e9
     if gigabytes < _PAPER_RUN_GB:
-        raise Problem(f"{gigabytes:.1f} GB is too little for a paper-size run. Use --config cpu, or a smaller replay.")
+        raise InputError(
+            f"{gigabytes:.1f} GB is too little for a paper-size run. Use --config cpu, or a smaller replay."
+        )
     return f"{gigabytes:.1f} GB"
 
 
 def _disk() -> str:
     gigabytes = shutil.disk_usage(Path.cwd()).free / 1e9
     if gigabytes < _LEAST_DISK_GB:
-        raise Problem(f"Only {gigabytes:.1f} GB are free here. Free some, or give --root_dir on another disk.")
+        raise InputError(f"Only {gigabytes:.1f} GB are free here. Free some, or give --root_dir on another disk.")
     return f"{gigabytes:.0f} GB free here"
 
 
@@ -113,7 +111,7 @@ def run() -> int:
     for name, check in checks.items():
         try:
             print(f"ok       {name}: {check()}", flush=True)
-        except (Problem, InputError, ImportError, OSError, subprocess.TimeoutExpired) as problem:
+        except (InputError, ImportError, OSError, subprocess.TimeoutExpired) as problem:
             print(f"PROBLEM  {name}: {problem}", flush=True)
             status = 1
     return status

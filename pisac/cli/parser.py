@@ -114,7 +114,11 @@ def make_parser() -> Parser:
         "baselines", type=Path, action="append", default=[], metavar="FILE", help="other people's curves; repeatable"
     )
     report.flag(
-        "metric", action="append", default=[], metavar="TAG", help="a column of train.csv, or Probes; repeatable"
+        "metric",
+        action="append",
+        default=[],
+        metavar="TAG",
+        help="success, cost, Probes or a column of train.csv; repeatable",
     )
     report.flag("at", type=_whole(1), action="append", default=[], metavar="FRAMES", help="default: 100k and 500k")
     report.flag("rename", action="append", default=[], metavar="OLD=NEW", help="a method's label; repeatable")

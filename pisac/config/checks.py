@@ -24,13 +24,13 @@ _CANCELLED = "no other loss is weighed against it, and Adam cancels the scale of
 def check_networks(settings: Settings) -> None:
     """Refuses settings from which no update can be built."""
     s = settings
-    if s.inputs == "state" and (s.has_objectives or s.init_encoder_from or s.use_augmented_q):
-        needing = {"learn_ceb": s.learn_ceb, "objectives": s.objectives, "init_encoder_from": s.init_encoder_from}
-        names = [name for name, is_set in needing.items() if is_set] or ["use_augmented_q"]
-        fix = "Add --config state" if s.learn_ceb else "Leave that out"
+    if not s.has_encoder and (s.has_objectives or s.init_encoder_from):
         raise InputError(
-            f"inputs='state' has no images and no encoder, which {' and '.join(names)} would need. "
-            f"{fix}, or set inputs='both'."
+            "Objectives and init_encoder_from need an encoder. With inputs='state', set encode_state=True."
+        )
+    if s.inputs == "state" and s.use_augmented_q:
+        raise InputError(
+            "use_augmented_q shifts images, and inputs='state' has none. Leave it out, or set inputs='both'."
         )
     if s.use_augmented_q and not (s.image_aug_type and s.shift_pad if s.augmentations is None else s.augmentations):
         raise InputError("use_augmented_q needs random shifts. Set image_aug_type='random_shifting' and a shift_pad.")
@@ -115,6 +115,10 @@ def idle_settings(s: Settings, read: Collection[str]) -> dict[str, str]:
         idle["distractor_strength"] = "there is no distractor"
     if s.inputs == "state":
         idle |= dict.fromkeys(_OF_IMAGES, "inputs='state' has no images")
+    else:
+        idle["encode_state"] = "it is for inputs='state'"
+    if s.updates_per_call > 1:
+        idle["updates_per_call"] = "each update is one call"
     if s.domain_name == "gym":
         idle["render_quality"] = "Gymnasium draws its own images"
     if s.initial_collect_frames is not None:

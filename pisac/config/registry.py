@@ -27,6 +27,8 @@ from pisac.config.syntax import Binding, Macro, Reference
 from pisac.errors import InputError, describe, suggest, users_line
 
 _LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras")
+# The authors' gin file imports these. Here they are only the first part of some gin names.
+_RELEASE_MODULES = ("pisac.sac_agent", "pisac.tanh_normal_projection_network")
 _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 
@@ -341,12 +343,16 @@ def _for_gin(value: Any) -> Any:
 
 
 def _import(statement: syntax.Import) -> None:
+    if statement.module in _RELEASE_MODULES:
+        return
     try:
         compat.before_import(statement.module)
         importlib.import_module(statement.module)
     except Exception as error:
         missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(error.name or "")
         hint = " Put it in the working directory or beside the gin file." if missing else ""
+        if missing and statement.module in ("popgym", "minigrid"):
+            hint = " Install it with `scripts/setup memory`."
         where = "" if missing else users_line(error)
         raise InputError(
             f"{statement.origin}: cannot import {statement.module} ({describe(error)}){where}.{hint}"

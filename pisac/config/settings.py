@@ -17,7 +17,6 @@ DEFAULT_FRAMES = 500_000
 LONGEST_EPISODE = 108_000  # Frames, for a task that has no known limit. It is the usual one on Atari.
 
 Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
-UpTo32 = Annotated[int, Rule("from 1 to 32", lambda value: 1 <= value <= 32)]
 UpTo256 = Annotated[int, Rule("from 1 to 256", lambda value: 1 <= value <= 256)]
 Schedule = Annotated[str, Rule("such as '0:1:0_70%:0.2:30%'", parse_schedule)]
 Initializer = str | Function
@@ -75,7 +74,7 @@ class Settings:
     episodes: str | None = _setting(DATA, None, "A folder of episodes to learn from offline, collecting nothing.")
     replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
     replay_recency: Positive = _setting(
-        DATA, 1.0, "A row lies at u^(1/this) of the replay, u uniform. Above 1 that favours recent steps.")
+        DATA, 1.0, "Above 1, recent steps are sampled more often: the oldest share s gets s^this of the rows.")
     batch_size: Count = _setting(DATA, 256, "Rows in a batch, B.")
     image_aug_type: Literal["random_shifting"] | None = _setting(DATA, "random_shifting", "None turns shifts off.")
     augmentations: tuple[Function, ...] | None = _setting(
@@ -85,6 +84,8 @@ class Settings:
 
     e_ctor: Function = _setting(ENCODER, _ENCODER, "Makes the forward encoder and its target.")
     conv_feature_dim: Size = _setting(ENCODER, 50, "Size of the encoder's feature.")
+    encode_state: bool | None = _setting(
+        ENCODER, None, "With inputs='state', an MLP's feature joins the state. None does so if there is an objective.")
     objectives: tuple[Function | tuple[Function, Weight], ...] = _setting(
         ENCODER, (), "Auxiliary objectives beside CEB, each `@name` or `(@name, weight)`.")
     initial_feature_step: Whole = _setting(ENCODER, 0, "Updates of the objectives alone, before the agent learns.")
@@ -113,6 +114,7 @@ class Settings:
     train_next_frame_decoder: bool = _setting(CEB, False, "Trains a probe that draws the future from z.")
 
     agent_ctor: Function = _setting(AGENT, Reference("pisac.sac_agent.SacAgent"), "Makes the agent.")
+    memory_ctor: Function | None = _setting(AGENT, None, "Makes an agent with memory around it, such as `@Recurrent`.")
     actor_ctor: Function = _setting(AGENT, Reference("pisac.networks.Actor"), "Makes its actor.")
     critic_ctor: Function = _setting(AGENT, Reference("pisac.networks.Critic"), "Makes each of its critics.")
     hooks: tuple[Function, ...] = _setting(AGENT, (), "Each is called with the run, at its own interval.")
@@ -147,7 +149,7 @@ class Settings:
     use_xla: bool | None = _setting(SPEED, None, "Compiles the update with XLA. None does so on a GPU, if it compiles.")
     replay_device: Literal["host", "device", "auto"] = _setting(
         SPEED, "auto", "Where batches' images are gathered and augmented. 'auto' takes a GPU that has room for them.")
-    updates_per_call: UpTo32 = _setting(SPEED, 1, "The most updates in one call of TensorFlow. It changes no number.")
+    updates_per_call: Size = _setting(SPEED, 1, "Has no effect: each update is one call of TensorFlow.")
     num_devices: UpTo256 = _setting(SPEED, 1, "Devices that share the encoders' passes. With no GPU, at most 8.")
     use_tf_functions: bool = _setting(SPEED, True, "False runs the update eagerly, for a debugger.")
 
@@ -213,6 +215,10 @@ class Settings:
     @property
     def has_objectives(self) -> bool:
         return self.learn_ceb or bool(self.objectives)
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.inputs != "state" or (self.has_objectives if self.encode_state is None else self.encode_state)
 
     @property
     def pretraining_updates(self) -> int:

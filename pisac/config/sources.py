@@ -12,7 +12,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pisac import configs
 from pisac.config import syntax, tasks, values
 from pisac.config.settings import FIELDS, LONGEST_EPISODE, TARGET, is_train_eval
-from pisac.config.syntax import Binding, Import, Include, Macro, Reference
+from pisac.config.syntax import Binding, Import, Macro, Reference
 from pisac.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).resolve().parent
@@ -197,23 +197,25 @@ def _recorded_folders(run: Path) -> list[Path]:
 def from_text(text: str, source: str, folder: Path = Path(), includers: tuple[Path, ...] = ()) -> Config:
     config = Config()
     for statement in syntax.parse(text, source):
-        if isinstance(statement, Include):
-            try:
-                included = find_config(statement.path, folder)
-            except InputError:
-                raise InputError(
-                    f"{statement.origin}: the include '{statement.path}' is not in {folder.resolve()}, "
-                    "in the working directory or among the presets."
-                ) from None
-            if included.resolve() in includers:
-                circle = " -> ".join(path.name for path in (*includers, included))
-                raise InputError(f"{statement.origin}: circular include ({circle}). Remove one of them.")
-            config += read_file(included, includers)
+        if isinstance(statement, Binding):
+            config += Config(bindings=(statement,))
         elif isinstance(statement, Import):
             config += Config(imports=(statement,))
         else:
-            config += Config(bindings=(statement,))
+            config += _included(statement.filename, statement.location, folder, includers)
     return config
+
+
+def _included(name: str, origin: str, folder: Path, includers: tuple[Path, ...]) -> Config:
+    try:
+        path = find_config(name, folder)
+    except InputError:
+        places = f"{folder.resolve()}, in the working directory or among the presets"
+        raise InputError(f"{origin}: the include '{name}' is not in {places}.") from None
+    if path.resolve() in includers:
+        circle = " -> ".join(each.name for each in (*includers, path))
+        raise InputError(f"{origin}: circular include ({circle}). Remove one of them.")
+    return read_file(path, includers)
 
 
 def from_assignment(text: str, origin: str = "--set") -> Config:

@@ -72,28 +72,19 @@ class Import:
     origin: str = ""
 
 
-@dataclasses.dataclass(frozen=True)
-class Include:
-    path: str
-    origin: str
-
-
-class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference | Macro:
-        if evaluate and (macro := re.fullmatch(_MACRO, scoped_configurable_name)):
-            return Macro(macro[1])
-        return Reference(scoped_configurable_name, evaluate)
-
-    def macro(self, macro_name: str) -> Macro:
-        return Macro(macro_name)
-
-
 class _Parser(config_parser.ConfigParser):
     """Gin's parser, which also takes `true`, `false` and `none` in any letter case."""
 
     def __init__(self, text: str, bare_words: bool = False) -> None:
-        super().__init__(text, _Delegate())
+        super().__init__(text, parser_delegate=self)
         self._bare_words = bare_words
+
+    def configurable_reference(self, name: str, evaluate: bool) -> Reference | Macro:
+        macro = re.fullmatch(_MACRO, name)
+        return Macro(macro[1]) if evaluate and macro else Reference(name, evaluate)
+
+    def macro(self, name: str) -> Macro:
+        return Macro(name)
 
     def _maybe_parse_basic_type(self) -> tuple[bool, Any]:
         token = self.current_token
@@ -137,8 +128,8 @@ def binding(target: str, argument: str, value: Any, origin: str, adds: bool = Fa
     return Binding(target, argument, value, origin, adds=adds)
 
 
-def parse(text: str, source: str) -> list[Binding | Import | Include]:
-    """The statements of a gin file. `source` names it in messages."""
+def parse(text: str, source: str) -> list[Binding | Import | config_parser.IncludeStatement]:
+    """The statements of a gin file. `source` names it in messages, and is in each include's location."""
     text = sub_outside_strings("\N{NO-BREAK SPACE}", " ", text)
     text = sub_outside_strings(r"[ \t]*\+=", f"{_ADDS} =", text)
     # Indentation means something only in a `name:` block; elsewhere an uneven one would trip Python's tokenizer.
@@ -148,7 +139,7 @@ def parse(text: str, source: str) -> list[Binding | Import | Include]:
         parsed = list(_Parser(text + "\n"))
     except _PARSE_ERRORS as error:
         raise InputError(_syntax_message(error, text, source)) from None
-    statements: list[Binding | Import | Include] = []
+    statements: list[Binding | Import | config_parser.IncludeStatement] = []
     for statement in parsed:
         origin = f"{source}, line {statement.location.line_num}"
         if isinstance(statement, config_parser.BindingStatement):
@@ -160,7 +151,7 @@ def parse(text: str, source: str) -> list[Binding | Import | Include]:
                 raise InputError(f"{origin}: dynamic registration is not supported. Use @gin.configurable.")
             statements.append(Import(statement.module, origin))
         elif isinstance(statement, config_parser.IncludeStatement):
-            statements.append(Include(statement.filename, origin))
+            statements.append(statement._replace(location=origin))
     return statements
 
 
@@ -222,16 +213,14 @@ def leaves(value: Any) -> list[Any]:
 
 def format_value(value: Any) -> str:
     """Gin text that parses back to `value`."""
-
-    class Verbatim(str):
-        __repr__ = str.__str__
-
-    def spell(leaf: Any) -> Any:
-        if isinstance(leaf, float) and math.isinf(leaf):
-            return Verbatim("1e999" if leaf > 0 else "-1e999")
-        return Verbatim(leaf) if isinstance(leaf, Reference | Macro) else leaf
-
-    return repr(map_leaves(spell, value))
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{format_value(key)}: {format_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(format_value, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' if len(value) == 1 else ''})"
+    if isinstance(value, float) and math.isinf(value):
+        return "1e999" if value > 0 else "-1e999"
+    return str(value) if isinstance(value, Reference | Macro) else repr(value)
 
 
 def as_plain(value: Any) -> Any:

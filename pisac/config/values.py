@@ -39,17 +39,13 @@ _NAMES = {
 }
 
 
-class _Mismatch(Exception):
-    pass
-
-
 def check(name: str, value: Any, annotation: Any) -> Any:
     """`value` in its one standard form (1e5 as 100000, a list as a tuple), or an InputError."""
     try:
         return _convert(value, annotation)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    except (_Mismatch, OverflowError):
+    except (TypeError, OverflowError):
         words = [word for option in options(annotation) if get_origin(option) is Literal for word in get_args(option)]
         hint = suggest(value, words) if isinstance(value, str) else ""
         raise InputError(f"{name} must be {wording(annotation)}, not {format_value(value)}. {hint}".strip()) from None
@@ -78,6 +74,7 @@ def wording(annotation: Any) -> str:
 
 
 def _convert(value: Any, annotation: Any) -> Any:
+    """The value in its standard form. Raises TypeError if it does not fit."""
     if isinstance(value, Macro) or (isinstance(value, Reference) and value.called):
         return value  # Known only once gin has evaluated it.
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -88,9 +85,9 @@ def _convert(value: Any, annotation: Any) -> Any:
         for option in arguments:
             try:
                 return _convert(value, option)
-            except _Mismatch:
+            except TypeError:
                 continue
-        raise _Mismatch
+        raise TypeError
     if origin is Literal:
         matches = [word for word in arguments if isinstance(value, str) and word.lower() == value.lower()]
         return _require(matches, matches)[0]
@@ -111,5 +108,5 @@ def _convert(value: Any, annotation: Any) -> Any:
 
 def _require(condition: object, value: Any = None) -> Any:
     if not condition:
-        raise _Mismatch
+        raise TypeError
     return value

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pisac.core import variables
+from pisac.agent import variables
 
 _STRATEGY = contextvars.ContextVar[tf.distribute.Strategy | None]("strategy", default=None)
 
@@ -22,10 +22,15 @@ def shared_among(strategy: tf.distribute.Strategy | None) -> Iterator[None]:
 
 
 def encode(encoder: Any, images: tf.Tensor, training: bool = False) -> tf.Tensor:
-    """The encoder's features. Inside `shared_among`, each device takes its rows forward and backward.
+    """The encoder's features [B, F] of images or states, or [B, T, F] of sequences of them.
 
-    The weights stay on the first device, so a checkpoint is the same with any number of them.
+    Inside `shared_among`, each device takes its rows forward and backward. The weights stay on the first device, so
+    a checkpoint is the same with any number of them.
     """
+    if len(images.shape) in (3, 5):
+        rows, steps, *shape = images.shape
+        features = encode(encoder, tf.reshape(images, [rows * steps, *shape]), training)
+        return tf.reshape(features, [rows, steps, features.shape[1]])
     strategy, modes = _STRATEGY.get(), contextvars.copy_context()
     if strategy is None:
         return encoder(images, training=training)[0]

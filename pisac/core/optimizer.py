@@ -4,8 +4,8 @@ import types
 
 import tensorflow as tf
 
+from pisac.agent.variables import Variables
 from pisac.core.schedules import Scheduled
-from pisac.core.variables import Variables
 
 EPSILON = 1e-8
 _BETA_1, _BETA_2 = 0.9, 0.999

@@ -1,4 +1,4 @@
-"""The data that passes between layers. B is the batch, K the frame stack, A the action's size and T a horizon."""
+"""The plain data that passes between layers. It needs no TensorFlow."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,83 +7,60 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = Any  # A NumPy array on the host, a tensor in a graph, or the spec of either.
-# (name, shape) -> standard normal draws that depend on the run's seed, the gradient step and the name alone.
-Noise = Callable[[str, Sequence[int]], Array]
+# Arrays by field: image, state, action, reward, discount, and whatever else a task or an agent adds.
+Step = dict[str, Array]
+# The same over the T agent steps of an episode. Action t leads from observation t to observation t + 1.
+Episode = dict[str, np.ndarray]
+# noise(name, shape, kind="normal") gives draws that depend only on the run's seed, its position and the name.
+# The kind is "normal" or "uniform", from 0 to 1.
+Noise = Callable[..., Array]
 
 
-class Batch(NamedTuple):
-    """B rows, each starting at some step t. Past an episode's end, actions and rewards are 0 and images repeat."""
+class Field(NamedTuple):
+    """The shape and type of one entry of a step."""
 
-    views: dict[str, Array]  # uint8 [B, H, W, K·C]: observations by name, each augmented on its own.
-    actions: Array  # [B, K, A]: a[t] … a[t+K−1]
-    rewards: Array  # [B, K+1]: r[t] … r[t+K]
-    n_step_reward: Array  # [B]: the discounted rewards between x0 and x1
-    discount: Array  # [B]: what the value at x1 is multiplied by, besides one γ
-    whole: Array  # bool [B]: the actions, rewards and objectives' views all lie within the episode
-    # Only for a part that declares a horizon:
-    future_actions: Array = ()  # [B, T, A]: a[t] … a[t+T−1]
-    future_rewards: Array = ()  # [B, T]: r[t] … r[t+T−1]
-    valid: Array = ()  # bool [B, T]: that step lies within the episode
-    # Only with inputs of 'state' or 'both':
-    states: Array = ()  # By view, [B, S]: the simulator's own observation
-    # Only for an on-policy agent:
-    places: Array = ()  # int32 [B]: where each row lies in the flattened `Rollout`
-
-    def up_to(self, horizon: int) -> "Batch":
-        """The batch as a part with this horizon gets it."""
-        if not horizon:
-            return self
-        return self._replace(
-            future_actions=self.future_actions[:, :horizon],
-            future_rewards=self.future_rewards[:, :horizon],
-            valid=self.valid[:, :horizon],
-        )
-
-
-class Delivery(NamedTuple):
-    """A batch as the pipeline hands it over. With `assemble` its views are yet to be made, in the update's graph."""
-
-    batch: Batch
-    drawn: Array = ()  # What its augmentations drew.
-    assemble: Callable[[Batch, Array], Batch] | None = None  # Takes the two above.
-
-
-class Rollout(NamedTuple):
-    """The T steps that each of N environments took in the latest round, unaugmented."""
-
-    features: Array  # [T, N, F]: of what each action was chosen from
-    following: Array  # [T, N, F]: of what it led to, also where that ended an episode
-    actions: Array  # [T, N, A]
-    rewards: Array  # [T, N]
-    discounts: Array  # [T, N]: 0 at a true terminal, and 1 at a time limit
-    last: Array  # bool [T, N]: the step ended its episode, in either way
-
-
-@dataclasses.dataclass(frozen=True)
-class Copy:
-    """A view that repeats another, augmentations included, and then adds more of them."""
-
-    of: str
-    augmentations: Sequence[Callable]  # Their classes, as gin refers to them.
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    # True for a part of the observation, of which an episode has T + 1. The other fields have one value per action.
+    observed: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
-    """What the networks need to know of a task."""
+    """What the networks and the replay need to know of a task."""
 
     action_minimum: Sequence[float] | np.ndarray
     action_maximum: Sequence[float] | np.ndarray
     state_size: int = 0  # 0 where the agent sees pixels only.
-    discrete: bool = False  # Then actions are one-hot, with bounds of 0 and 1.
+    # How many discrete choices make an action, such as one per player. Each is one-hot, and the action joins them.
+    choices: int = 0
+    fields: dict[str, Field] = dataclasses.field(default_factory=dict)  # Those that only some tasks have.
+    state_fields: Sequence[str] = ()  # The fields that the state joins, if the task's observation has entries.
 
     @property
     def action_dim(self) -> int:
         return len(self.action_minimum)
 
-    def random_action(self, generator: np.random.Generator) -> np.ndarray:
-        if self.discrete:
-            return (np.arange(self.action_dim) == generator.integers(self.action_dim)).astype(np.float32)
-        return generator.uniform(self.action_minimum, self.action_maximum, self.action_dim).astype(np.float32)
+    @property
+    def discrete(self) -> bool:
+        return self.choices > 0
+
+    def with_fields(self, names: Sequence[str]) -> "Spaces":
+        """The same task without its other fields."""
+        fields = {name: field for name, field in self.fields.items() if name in names}
+        state_fields = self.state_fields if fields.keys() >= set(self.state_fields) else ()
+        return dataclasses.replace(self, fields=fields, state_fields=state_fields)
+
+    def random_action(self, generator: np.random.Generator, legal: np.ndarray | None = None) -> np.ndarray:
+        """A uniform draw [A]. `legal` [A] is 0 for the discrete options that may not be chosen."""
+        if not self.discrete:
+            return generator.uniform(self.action_minimum, self.action_maximum, self.action_dim).astype(np.float32)
+        scores = generator.random(self.action_dim) + (0 if legal is None else legal)
+        return self.one_hot(scores.reshape(self.choices, -1).argmax(axis=1))
+
+    def one_hot(self, options: Array) -> np.ndarray:
+        """The action [A] that takes these options, one for each choice."""
+        return (np.reshape(options, (-1, 1)) == np.arange(self.action_dim // self.choices)).astype(np.float32).ravel()
 
 
 @dataclasses.dataclass
@@ -103,3 +80,10 @@ class UpdateLog:
     images: dict[str, Array] = dataclasses.field(default_factory=dict)
     histograms: dict[str, Array] = dataclasses.field(default_factory=dict)
     gradients: dict[str, Array] = dataclasses.field(default_factory=dict)  # By optimiser and variable, clipped.
+
+
+def observation(step: Step, inputs: str, observes: Sequence[str] = ()) -> Any:
+    """What tf-agents calls the observation: the pixels or the state, or a dict if the policy takes more than one."""
+    names = ["pixels", "state"] if inputs == "both" else [inputs]
+    names += [name for name in observes if name not in ("reward", "previous_action")]
+    return step[inputs] if len(names) == 1 else {name: step[name] for name in names}

@@ -1,6 +1,7 @@
 """Augmentations. Each draws its parameters with NumPy, and applies them with TensorFlow ops that draw nothing."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from pisac import seeds
 from pisac.config.values import Fraction, Weight, Whole
-from pisac.core import seeds
 from pisac.core.types import Array
 from pisac.errors import InputError
 from pisac.storage import media
@@ -44,7 +45,7 @@ class Augmentation:
         raise NotImplementedError(f"{type(self).__name__} must define apply(images, parameters).")
 
 
-def apply_all(augmentations: list[Augmentation], images: Array, parameters: list[Array]) -> Array:
+def apply_all(augmentations: Sequence[Augmentation], images: Array, parameters: Sequence[Array]) -> Array:
     for augmentation, drawn in zip(augmentations, parameters):
         changed = augmentation.apply(tf.convert_to_tensor(images), tf.nest.map_structure(tf.convert_to_tensor, drawn))
         if not changed.shape.is_compatible_with(images.shape):

@@ -1,20 +1,20 @@
 """Batches from the replay. Batch k depends on the seed and k alone, however far ahead it is prepared."""
 
-import collections
-import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Generator, Iterator
+import weakref
+from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from pisac.core import seeds
-from pisac.core.types import Batch, Delivery
-from pisac.data.assembly import Assembly
+from pisac import seeds
+from pisac.data.batch import Batch
 from pisac.data.replay import Replay
-from pisac.data.rows import Parameters, RowFormat
+from pisac.data.resident import ResidentImages
+from pisac.data.rows import Draws, RowFormat
 
 # Batch k sees only the steps that were collected before update k - LAG, so prefetching cannot race with collection.
 LAG = 32
@@ -23,106 +23,92 @@ _ELEMENT_BYTES, _MOST_TOGETHER = 20_000_000, 6  # The pipeline holds PREFETCH + 
 _HEAD_START_SECONDS = 0.002
 
 
-def steps_kept(capacity: int, row: RowFormat, steps_per_round: int, lanes: int = 1) -> int:
+def steps_kept(capacity: int, row: RowFormat, steps_per_round: int, num_envs: int = 1) -> int:
     """The ring's size: the capacity, what is collected during the lag, and the steps before and after a row."""
-    steps = capacity + (LAG + 1) * steps_per_round + lanes * (row.steps + row.frame_stack)
-    return steps + -steps % lanes
+    steps = capacity + (LAG + 1) * steps_per_round + num_envs * (row.frame_stack + row.reach)
+    return steps + -steps % num_envs
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
+    """Chooses each batch's rows and augmentations, and prepares batches in the background."""
+
     replay: Replay
     row: RowFormat
-    batch_size: int
     capacity: int
     seed: int
     collected_before: Callable[[int], int]  # Update number -> agent steps collected by then.
     recency: float = 1.0
-    assembly: type[Assembly] | None = None  # How `batches` makes views on the device. With None the host does.
+    resident: ResidentImages | None = None  # With it, the device gathers and augments the images.
 
     def steps(self, number: int) -> np.ndarray:
         """Where the rows of batch `number` start: among the last `capacity` steps whose windows are in."""
-        collected = self.collected_before(max(0, number - LAG))
-        if collected > self.replay.steps:
+        replay, collected = self.replay, self.collected_before(max(0, number - LAG))
+        if collected > replay.steps:
             raise RuntimeError(f"Batch {number} was read more than {LAG} updates ahead of collection.")
-        end = collected - self.replay.lanes * (self.row.steps - 1)
-        start, generator = max(0, end - self.capacity), seeds.generator(self.seed, "sampling", number)
-        if self.recency == 1:
-            return generator.integers(start, end, self.batch_size)
-        positions = generator.random(self.batch_size) ** (1 / self.recency)
-        return np.minimum(start + (positions * (end - start)).astype(np.int64), end - 1)
+        in_sequence = replay.num_envs * np.arange(self.row.sequence_length)
+        end = collected - replay.num_envs * (self.row.reach - 1)
+        start = max(0, end - self.capacity)
+        uniform = seeds.generator(self.seed, "sampling", number).random(self.row.rows // len(in_sequence))
+        starts = np.minimum(start + (uniform ** (1 / self.recency) * (end - start)).astype(np.int64), end - 1)
+        return np.add.outer(starts, in_sequence).ravel()
 
-    def parameters(self, number: int) -> Parameters:
-        return self.row.draw(seeds.derive(self.seed, "shifts", number), self.batch_size)
-
-    def gather(self, number: int, cargo: Callable | None = None) -> tuple[Batch, Parameters]:
-        parameters = self.parameters(number)
-        return self.row.gather(self.replay, self.steps(number), parameters, cargo), parameters
+    def draws(self, number: int) -> Draws:
+        return self.row.draw(seeds.derive(self.seed, "shifts", number), self.row.rows)
 
     def batch(self, number: int) -> Batch:
-        return self.row.augment(*self.gather(number))
+        """Batch `number`, made at once and on the host."""
+        draws = self.draws(number)
+        arrays = self.row.gather(self.replay, self.steps(number), draws)
+        return Batch(self.row, **arrays | {"images": self.row.augment(arrays["images"], draws)})
 
-    def batches(self, first: int) -> contextlib.AbstractContextManager[Callable[[], Delivery]]:
-        """Gives a function for batch `first`, `first + 1`, …, prepared in the background from its first call on."""
-        return _prefetched(self, first)
-
-
-@contextlib.contextmanager
-def _prefetched(sampler: Sampler, first: int) -> Iterator[Callable[[], Delivery]]:
-    """The tf.data pipeline. NumPy gathers, stacks and shifts images, and TensorFlow applies further augmentations.
-
-    For an `assembly` it carries only its cargo, and what the augmentations drew.
-    """
-    replay, row = sampler.replay, sampler.row
-    assembly = sampler.assembly(replay, row) if sampler.assembly else None
-    spec = row.spec(sampler.batch_size, replay.image_shape, replay.action_dim, replay.state_size)
-    parameters = tf.nest.map_structure(lambda x: tf.TensorSpec.from_tensor(tf.constant(x)), sampler.parameters(0))
-    view = assembly.cargo_spec(sampler.batch_size) if assembly else spec.views["x0"]
-    gathered = spec._replace(views=dict.fromkeys(row.offsets, view)), parameters
-    prepared = gathered if assembly else (spec, ())
-    # TensorFlow holds on to a Python function for long, so it gets the replay only through a list that we can empty.
-    held = [functools.partial(sampler.gather, cargo=assembly and assembly.cargo)]
-    whole: collections.deque[np.ndarray] = collections.deque()  # The learner reads these, so they stay on the host.
-
-    # Handing an element over costs more than a small update can hide, so small batches travel several at a time.
-    sizes = [tensor.shape.num_elements() for tensor in tf.nest.flatten(prepared)]
-    together = int(np.clip(_ELEMENT_BYTES // sum(sizes), 1, _MOST_TOGETHER))
-
-    def gather(start: np.ndarray) -> list[np.ndarray]:
-        # Taking an element is what starts the next one. Without this pause the two threads would fight over Python's
-        # lock while the loop is still on its way into the update.
-        time.sleep(_HEAD_START_SECONDS)
-        pairs = [held[0](int(start) + index) for index in range(together)]
-        whole.extend(batch.whole for batch, _ in pairs)
-        return tf.nest.flatten(pairs)
-
-    augments = not assembly
-
-    def prepare(start: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        specs = tf.nest.flatten([gathered] * together)
-        tensors = tf.numpy_function(gather, [start], [each.dtype for each in specs])
-        shaped = [tf.ensure_shape(tensor, each.shape) for tensor, each in zip(tensors, specs)]
-        pairs = tf.nest.pack_sequence_as([gathered] * together, shaped)
-        return tuple(tf.nest.flatten([row.augment(*pair) for pair in pairs] if augments else pairs))
-
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.threading.private_threadpool_size = 1
-    dataset = tf.data.Dataset.counter(first, together).map(tf.autograph.experimental.do_not_convert(prepare))
-    dataset = dataset.prefetch(PREFETCH).with_options(options)
-    if tf.config.list_logical_devices("GPU"):
-        dataset = dataset.apply(tf.data.experimental.prefetch_to_device("/GPU:0", 1))
-
-    def unpack() -> Generator[Delivery, None, None]:
-        catch_up = assembly.catch_up if assembly else lambda: None
+    def batches(self, first: int) -> Generator[Batch, None, None]:
+        """Batch `first`, `first + 1` and so on, from a tf.data pipeline that starts when the first is asked for."""
+        catch_up = self.resident.catch_up if self.resident else lambda: None
         catch_up()
-        for element in dataset:
-            for batch, drawn in tf.nest.pack_sequence_as([prepared] * together, element):
-                yield Delivery(batch._replace(whole=whole.popleft()), drawn, assembly.assemble if assembly else None)
+        for element in self._pipeline(first):
+            for arrays, draws in element:
+                if self.resident:
+                    arrays["images"] = self.resident.views(arrays["images"], draws)
+                yield Batch(self.row, **arrays)
             catch_up()
 
-    try:
-        with contextlib.closing(unpack()) as stream:
-            yield stream.__next__
-    finally:
-        held.clear()
+    def _gather(self, number: int) -> tuple[dict[str, Any], Draws]:
+        steps, draws = self.steps(number), self.draws(number)
+        if self.resident:
+            return self.row.gather(self.replay, steps, locate=self.resident.locate), draws
+        return self.row.gather(self.replay, steps, draws), draws
+
+    def _pipeline(self, first: int) -> tf.data.Dataset:
+        """NumPy gathers, stacks and shifts the images, and TensorFlow applies any further augmentations."""
+        example = tf.nest.map_structure(np.asarray, self._gather(first))
+        # Handing an element over costs more than a small update can hide, so small batches travel several at a time.
+        size = sum(array.nbytes for array in tf.nest.flatten(example))
+        element = (example,) * int(np.clip(_ELEMENT_BYTES // size, 1, _MOST_TOGETHER))
+        specs = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), element)
+        # TensorFlow holds on to a Python function for long, and must not keep the replay alive with it.
+        gather = functools.partial(_gather_several, weakref.proxy(self), len(specs))
+
+        def prepare(start: tf.Tensor) -> tuple:
+            tensors = tf.numpy_function(gather, [start], [spec.dtype for spec in tf.nest.flatten(specs)])
+            pairs = tf.nest.map_structure(
+                lambda tensor, spec: tf.ensure_shape(tensor, spec.shape),
+                tf.nest.pack_sequence_as(specs, tensors),
+                specs,
+            )
+            if self.resident:
+                return pairs
+            return tuple((rows | {"images": self.row.augment(rows["images"], draws)}, ()) for rows, draws in pairs)
+
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.threading.private_threadpool_size = 1
+        dataset = tf.data.Dataset.counter(first, len(specs)).map(tf.autograph.experimental.do_not_convert(prepare))
+        return dataset.prefetch(PREFETCH).with_options(options)
+
+
+def _gather_several(sampler: Sampler, count: int, start: np.ndarray) -> list[np.ndarray]:
+    # Taking an element is what starts the next one. Without this pause the two threads would fight over Python's lock
+    # while the loop is still on its way into the update.
+    time.sleep(_HEAD_START_SECONDS)
+    return tf.nest.flatten([sampler._gather(int(start) + index) for index in range(count)])

@@ -1,119 +1,90 @@
-"""The replay: a ring of agent steps in which each image is stored once."""
-
-from typing import NamedTuple
+"""The replay: one ring of agent steps for each field, in which each image is stored once."""
 
 import numpy as np
 
-from pisac.storage.episodes import Episode
-
-
-class Window(NamedTuple):
-    """What follows each of B steps, for L steps. Past the end of the episode, or of the replay, everything is 0."""
-
-    actions: np.ndarray  # [B, L, A]
-    rewards: np.ndarray  # [B, L]
-    discounts: np.ndarray  # [B, L]
-    length: np.ndarray  # [B], how many of the L steps belong to the episode: 1 to L.
+from pisac.core.types import Episode, Field, Step
 
 
 class Replay:
-    """Steps are numbered from the start of the run, and step t lies in slot t % size until t + size replaces it.
+    """Step t of the run lies in slot t % size, until step t + size replaces it.
 
-    A slot holds the image and state that *follow* its action. Those that an episode starts with lie beside the ring.
-    Where the agent sees no images, or no states, they have size 0.
-    With several environments, or lanes, step t is lane t % lanes's, and the next of its episode is t + lanes.
+    A slot holds an action, and the reward and the observation that followed it. The observation that an episode starts
+    with lies beside the rings. Environments take turns: step t belongs to environment t % num_envs.
     One thread may read old steps while another adds new ones.
     """
 
-    def __init__(
-        self, size: int, image_shape: tuple[int, ...], action_dim: int, state_size: int = 0, lanes: int = 1
-    ) -> None:
-        assert size % lanes == 0, "Each lane has slots of its own."
-        self.lanes = lanes
-        self.size, self.image_shape, self.action_dim, self.state_size = size, image_shape, action_dim, state_size
+    def __init__(self, size: int, fields: dict[str, Field], num_envs: int = 1) -> None:
+        assert size % num_envs == 0, "Each environment has slots of its own."
+        self.size, self.fields, self.num_envs = size, fields, num_envs
         self.steps = 0  # The number of the next step.
-        self._images = np.zeros((size, *image_shape), np.uint8)
-        self._states = np.zeros((size, state_size), np.float32)
-        self._actions = np.zeros((size, action_dim), np.float32)
-        self._rewards = np.zeros(size, np.float32)
-        self._discounts = np.zeros(size, np.float32)
-        self._last = np.zeros(size, bool)
-        self._starts = np.zeros(size, np.int64)  # The first step of the slot's episode.
-        self._first: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # Its first image and state, by that step.
-        self._start = [0] * lanes  # Of each lane's current episode.
+        self.rings = {name: np.zeros((size, *field.shape), field.dtype) for name, field in fields.items()}
+        self.first_observations: dict[int, Step] = {}  # By the number of the episode's first step.
+        self._is_last = np.zeros(size, bool)
+        self._episode_starts = np.zeros(size, np.int64)
+        self._current_starts = [0] * num_envs
 
-    def start_episode(self, image: np.ndarray, state: np.ndarray, lane: int = 0) -> None:
-        """With that lane's next step."""
-        self._start[lane] = self.steps + (lane - self.steps) % self.lanes
-        self._first[self._start[lane]] = image.copy(), state.copy()
+    def start_episode(self, first: Step, env_index: int = 0) -> None:
+        """Keeps the observation from which that environment takes its next step."""
+        start = self._current_starts[env_index] = self.steps + (env_index - self.steps) % self.num_envs
+        observed = [name for name, field in self.fields.items() if field.observed]
+        self.first_observations[start] = {name: np.copy(first[name]) for name in observed}
 
-    def add(
-        self, action: np.ndarray, reward: float, discount: float, image: np.ndarray, state: np.ndarray, last: bool
-    ) -> None:
+    def add(self, step: Step) -> None:
+        """Stores a value for each field. `step["last"]` says whether the step ended its episode."""
         slot = self.steps % self.size
-        self._first.pop(self.steps - self.size, None)
-        self._images[slot], self._states[slot] = image, state
-        self._actions[slot], self._starts[slot] = action, self._start[self.steps % self.lanes]
-        self._rewards[slot], self._discounts[slot], self._last[slot] = reward, discount, last
+        self.first_observations.pop(self.steps - self.size, None)
+        for name, ring in self.rings.items():
+            ring[slot] = step[name]
+        self._is_last[slot] = step["last"]
+        self._episode_starts[slot] = self._current_starts[self.steps % self.num_envs]
         self.steps += 1
 
     def add_episode(self, episode: Episode, finished: bool = True, first_step: int | None = None) -> None:
-        """From the next step on, or else from `first_step`. Then the caller must set `steps` afterwards."""
+        """Stores an episode from the next step on. With `first_step`, the caller must set `steps` afterwards."""
         first_step = self.steps = self.steps if first_step is None else first_step
-        # A run that sees only pixels, or only states, may learn from episodes that have both.
-        images, actions, rewards, discounts, states = episode
-        if not self._images.size:
-            images = np.zeros((len(images), *self.image_shape), np.uint8)
-        states = states[:, : self.state_size]
-        self.start_episode(images[0], states[0], first_step % self.lanes)
-        for t in range(episode.steps):
-            self.steps, last = first_step + t * self.lanes, finished and t + 1 == episode.steps
-            self.add(actions[t], rewards[t], discounts[t], images[t + 1], states[t + 1], last)
+        observed = [name for name, field in self.fields.items() if field.observed]
+        self.start_episode({name: episode[name][0] for name in observed}, first_step % self.num_envs)
+        length = len(episode["action"])
+        for t in range(length):
+            self.steps = first_step + t * self.num_envs
+            step = {name: episode[name][t + field.observed] for name, field in self.fields.items()}
+            self.add(step | {"last": finished and t + 1 == length})
 
-    def window(self, steps: np.ndarray, length: int) -> Window:
-        numbers = steps[:, None] + self.lanes * np.arange(length)
-        slots = numbers % self.size
-        last = self._last[slots]
-        inside = (np.cumsum(last, axis=1) - last == 0) & (numbers < self.steps)
-        return Window(
-            np.where(inside[..., None], self._actions[slots], 0),
-            np.where(inside, self._rewards[slots], 0),
-            np.where(inside, self._discounts[slots], 0),
-            inside.sum(axis=1),
-        )
+    def is_last(self, steps: np.ndarray) -> np.ndarray:
+        return self._is_last[steps % self.size]
 
-    def images(self, steps: np.ndarray, offsets: np.ndarray | int, count: int) -> np.ndarray:
-        """The `count` images up to o[t + offset], oldest first: [B, count, H, W, C].
+    def episode_starts(self, steps: np.ndarray) -> np.ndarray:
+        """The first step of each step's episode."""
+        return self._episode_starts[steps % self.size]
 
-        An offset may not pass the end of its episode. Before an episode's start, its first image repeats.
+    def inside(self, steps: np.ndarray, length: int) -> np.ndarray:
+        """bool [B, length]: which of the steps from each of `steps` [B] on are stored, and of the same episode."""
+        numbers = steps[:, None] + self.num_envs * np.arange(length)
+        last = self.is_last(numbers)
+        return (np.cumsum(last, axis=1) - last == 0) & (numbers < self.steps)
+
+    def outcomes(self, name: str, steps: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """[B, T, ...] of a field that has one value per action, with 0 where `inside` [B, T] is false."""
+        numbers = steps[:, None] + self.num_envs * np.arange(inside.shape[1])
+        values = self.rings[name][numbers % self.size]
+        values[~inside] = 0
+        return values
+
+    def producers(self, steps: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The steps that led to the observations `offsets` [B, ...] after `steps` [B], and their episodes' starts.
+
+        A step before its episode's start stands for the observation that the episode starts with.
         """
-        return self._observed(self._images, 0, steps, offsets, count)
+        steps = steps.reshape(-1, *[1] * (offsets.ndim - 1))
+        return steps + self.num_envs * (offsets - 1), np.broadcast_to(self.episode_starts(steps), offsets.shape)
 
-    def states(self, steps: np.ndarray, offsets: np.ndarray | int) -> np.ndarray:
-        """The state of o[t + offset]: [B, S]."""
-        return self._observed(self._states, 1, steps, offsets, 1)[:, 0]
+    def observed(self, name: str, steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """An observed field, `offsets` [B, ...] agent steps after `steps` [B].
 
-    def ends_episode(self, steps: np.ndarray) -> np.ndarray:
-        return self._last[steps % self.size]
-
-    def producers(self, steps: np.ndarray, offsets: np.ndarray | int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The steps that led to those images [B, count], and their episodes' first steps [B].
-
-        A step before its episode's first stands for the image that the episode starts with.
+        An offset may not pass the end of its episode. Before an episode's start, its first observation repeats.
         """
-        producers = (steps + self.lanes * offsets)[:, None] + self.lanes * np.arange(-count, 0)
-        return producers, self._starts[steps % self.size]
-
-    def stored_images(self, steps: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """Those that the steps led to, and by step those of the episodes that start at one of them."""
-        starts = steps[self._starts[steps % self.size] == steps].tolist()
-        return self._images[steps % self.size], {step: self._first[step][0] for step in starts}
-
-    def _observed(
-        self, ring: np.ndarray, field: int, steps: np.ndarray, offsets: np.ndarray | int, count: int
-    ) -> np.ndarray:
-        producers, starts = self.producers(steps, offsets, count)
-        observed = ring[producers % self.size]
-        for row, position in zip(*np.nonzero(producers < starts[:, None])):
-            observed[row, position] = self._first[starts[row]][field]
-        return observed
+        producers, starts = self.producers(steps, offsets)
+        values = self.rings[name][producers % self.size]
+        for index in zip(*np.nonzero(producers < starts)):
+            values[index] = self.first_observations[starts[index]][name]
+        return values

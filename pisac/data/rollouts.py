@@ -1,21 +1,33 @@
 """Batches for an on-policy agent: each round's updates go over that round's steps alone, in shuffled epochs."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 import numpy as np
 
-from pisac.core import seeds
-from pisac.core.types import Array, Batch, Delivery, Rollout
+from pisac import seeds
+from pisac.core.types import Array, Step
+from pisac.data.batch import Batch
 from pisac.data.dataset import Sampler
-from pisac.data.rows import Parameters
+
+
+class Rollout(NamedTuple):
+    """The T steps that each of N environments took in the latest round, unaugmented."""
+
+    features: Array  # [T, N, F]: of the observation that each action was chosen from
+    following: Array  # [T, N, F]: of the observation that it led to, also where that ended an episode
+    actions: Array  # [T, N, A]
+    rewards: Array  # [T, N]
+    discounts: Array  # [T, N]: 0 at a true terminal, and 1 at a time limit
+    last: Array  # bool [T, N]: the step ended its episode, in either way
+    steps: Step = {}  # [T, N, ...] of every field. An observed one is as the action was chosen from it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rollouts(Sampler):
-    """`capacity` is the steps of a round. Pretraining draws from the random steps, as for any agent."""
+    """Samples within the latest `capacity` steps. Pretraining draws from the random steps, as for any agent."""
 
     pretraining_updates: int
     updates_per_round: int
@@ -23,28 +35,36 @@ class Rollouts(Sampler):
     def steps(self, number: int) -> np.ndarray:
         end = self.collected_before(number)
         if number < self.pretraining_updates:
-            return seeds.generator(self.seed, "sampling", number).integers(0, end, self.batch_size)
+            return seeds.generator(self.seed, "sampling", number).integers(0, end, self.row.rows)
         within_round = (number - self.pretraining_updates) % self.updates_per_round
-        epoch, batch = divmod(within_round, self.capacity // self.batch_size)
+        epoch, batch = divmod(within_round, self.capacity // self.row.rows)
         order = seeds.generator(self.seed, "epoch", end, epoch).permutation(self.capacity)
-        return end - self.capacity + order[batch * self.batch_size :][: self.batch_size]
+        return end - self.capacity + order[batch * self.row.rows :][: self.row.rows]
 
-    def gather(self, number: int, cargo: Callable | None = None) -> tuple[Batch, Parameters]:
-        batch, parameters = super().gather(number, cargo)
+    def batch(self, number: int) -> Batch:
         places = (self.steps(number) - self.collected_before(number)) % self.capacity
-        return batch._replace(places=places.astype(np.int32)), parameters
+        return dataclasses.replace(super().batch(number), places=places.astype(np.int32))
 
-    @contextlib.contextmanager
-    def batches(self, first: int) -> Iterator[Callable[[], Delivery]]:
+    def batches(self, first: int) -> Generator[Batch, None, None]:
         """Nothing is prepared ahead, since the next round's steps do not exist yet."""
-        yield (Delivery(self.batch(number)) for number in itertools.count(first)).__next__
+        return (self.batch(number) for number in itertools.count(first))
 
     def latest(self, features: Callable[[Batch, str], Array]) -> Rollout:
         """The round that has just been collected. `features` gives those of a batch's view."""
-        replay, row = self.replay, dataclasses.replace(self.row, offsets={"x0": 0, "x1": 1}, copies={})
+        replay, row = self.replay, dataclasses.replace(self.row, views={"x0": 0, "x1": 1}, copies={})
         steps = np.arange(replay.steps - self.capacity, replay.steps)
-        batches = (row.gather(replay, part) for part in steps.reshape(-1, self.batch_size))
-        seen, following = np.concatenate([[features(batch, "x0"), features(batch, "x1")] for batch in batches], axis=1)
-        actions, rewards, discounts = (field[:, 0] for field in replay.window(steps, 1)[:3])
-        fields = seen, following, actions, rewards, discounts, replay.ends_episode(steps)
-        return Rollout(*(field.reshape(-1, replay.lanes, *field.shape[1:]) for field in fields))
+        parts = []
+        for part in steps.reshape(-1, self.row.rows):
+            batch = Batch(row, **row.gather(replay, part))
+            fields = {name: values[:, 0] for name, values in batch.window.items()}
+            parts.append((features(batch, "x0"), features(batch, "x1"), fields))
+
+        def by_time(arrays: list[Array]) -> np.ndarray:
+            joined = np.concatenate(arrays)
+            return joined.reshape(-1, replay.num_envs, *joined.shape[1:])
+
+        before, after, windows = zip(*parts)
+        fields = {name: by_time([window[name] for window in windows]) for name in row.fields}
+        last = by_time([replay.is_last(steps)])
+        outcomes = fields["action"], fields["reward"], fields["discount"]
+        return Rollout(by_time(list(before)), by_time(list(after)), *outcomes, last, fields)

@@ -3,140 +3,178 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from pisac.core import seeds
-from pisac.core.types import Array, Batch
+from pisac import seeds
+from pisac.core.types import Array, Field
 from pisac.data.augmentations import Augmentation, RandomShift, apply_all
 from pisac.data.replay import Replay
 
-# The views from which a critic bootstraps. Their offset is n_step, or less where the episode ends sooner.
-BOOTSTRAP_VIEWS = ("x1", "x1_again")
-Parameters = dict[str, list[Array]]  # By view, what each of its augmentations drew.
+Draws = dict[str, tuple[Array, ...]]  # By view, the parameters that each of its augmentations drew.
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """A view of `count` observations in a row, from `first` agent steps after x0. They share one augmentation."""
+
+    first: int
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Copy:
+    """A view that repeats another, augmentations included, and then adds more of them."""
+
+    of: str
+    augmentations: Sequence[Any]  # Their classes, as gin refers to them.
+
+
+def offsets_of(view: int | Span) -> np.ndarray:
+    """The agent steps after x0 at which a view lies: one number, or [count] of them for a span."""
+    return np.arange(view.first, view.first + view.count) if isinstance(view, Span) else np.array(view)
 
 
 @functools.lru_cache(maxsize=4)
-def _sources(shape: tuple[int, ...], pad: int, padding: Any) -> np.ndarray:
+def _byte_sources(shape: tuple[int, ...], pad: int, padding: Any) -> np.ndarray:
     """For each byte of a padded stack, where it lies among images [K, H, W, C]."""
     positions = np.concatenate(list(np.arange(math.prod(shape)).reshape(shape)), axis=-1)
     return np.pad(positions, [(pad, pad), (pad, pad), (0, 0)], padding) if pad else positions
 
 
 def stack(images: np.ndarray, pad: int = 0, padding: str = "symmetric") -> np.ndarray:
-    """[B, K, H, W, C] -> [B, H + 2·pad, W + 2·pad, K·C], oldest first."""
+    """[..., K, H, W, C] -> [..., H + 2·pad, W + 2·pad, K·C], oldest first."""
     # One look-up per byte is twice as fast as NumPy's transposing and padding. 'wrap' skips a check of the bounds.
-    flat = images.reshape(len(images), math.prod(images.shape[1:]))
-    return np.take(flat, _sources(images.shape[1:], pad, padding), axis=1, mode="wrap")
+    flat = images.reshape(*images.shape[:-4], -1)
+    return np.take(flat, _byte_sources(images.shape[-4:], pad, padding), axis=-1, mode="wrap")
 
 
-def _crop(padded: np.ndarray, offsets: np.ndarray, pad: int) -> np.ndarray:
-    """Back to [B, H, W, C], each row at its (down, right) offset [B, 2] in 0…2·pad."""
-    size = (1, padded.shape[1] - 2 * pad, padded.shape[2] - 2 * pad, padded.shape[3])
-    crops = np.lib.stride_tricks.sliding_window_view(padded, size)
-    return crops[np.arange(len(padded)), offsets[:, 0], offsets[:, 1], 0, 0]
+def _crop(padded: np.ndarray, corners: np.ndarray, pad: int) -> np.ndarray:
+    """Cuts `pad` from each side of [B, ..., H, W, C], with each row's top left corner at `corners` [B, 2]."""
+    height, width = (size - 2 * pad for size in padded.shape[-3:-1])
+    return np.stack([row[..., y : y + height, x : x + width, :] for row, (y, x) in zip(padded, corners.tolist())])
 
 
 @dataclasses.dataclass(frozen=True)
 class RowFormat:
-    offsets: dict[str, int]  # By view: agent steps after t.
+    """A row starts at some agent step t of the replay, and holds views of observations and a window of each field."""
+
+    rows: int  # In a batch.
+    views: dict[str, int | Span]  # By name: agent steps after t.
+    fields: dict[str, Field]  # Those in the window.
     frame_stack: int
     n_step: int
     gamma: float
-    horizon: int = 0
-    augmentations: list[Augmentation] = dataclasses.field(default_factory=list)  # Of every view in `offsets`.
-    # Further views: the one that each repeats, and the augmentations that it adds.
-    copies: dict[str, tuple[str, list[Augmentation]]] = dataclasses.field(default_factory=dict)
-
-    @property
-    def whole_steps(self) -> int:
-        """Agent steps that a whole row needs within its episode."""
-        ahead = [offset for view, offset in self.offsets.items() if view not in BOOTSTRAP_VIEWS]
-        return max([self.frame_stack + 1, *ahead])
+    image_shape: tuple[int, ...] = (0, 0, 3)  # With no pixels, a view is the state.
+    horizon: int = 0  # The longest that a part asks for.
+    sequence_length: int = 1  # This many rows in a row are consecutive steps, and share their augmentations.
+    state_fields: Sequence[str] = ()
+    augmentations: Sequence[Augmentation] = ()  # Of every view but the copies.
+    copies: dict[str, Copy] = dataclasses.field(default_factory=dict)  # With their augmentations made.
 
     @property
     def steps(self) -> int:
         """Agent steps that a row reads."""
-        return max(self.whole_steps, self.n_step, self.horizon)
+        farthest = (int(offsets_of(view).max()) for view in self.views.values())
+        return max(self.frame_stack + 1, self.n_step, self.horizon, *farthest)
 
-    def spec(self, rows: int, image_shape: tuple[int, ...], action_dim: int, state_size: int) -> Batch:
-        """Of an augmented batch."""
-        views = [*self.offsets, *self.copies]
-        stacks = tf.TensorSpec((rows, *image_shape[:2], image_shape[2] * self.frame_stack), tf.uint8)
-        spec = Batch(
-            dict.fromkeys(views, stacks),
-            tf.TensorSpec((rows, self.frame_stack, action_dim)),
-            tf.TensorSpec((rows, self.frame_stack + 1)),
-            tf.TensorSpec((rows,)),
-            tf.TensorSpec((rows,)),
-            tf.TensorSpec((rows,), tf.bool),
-            states=dict.fromkeys(views, tf.TensorSpec((rows, state_size))) if state_size else (),
-        )
-        if not self.horizon:
-            return spec
-        return spec._replace(
-            future_actions=tf.TensorSpec((rows, self.horizon, action_dim)),
-            future_rewards=tf.TensorSpec((rows, self.horizon)),
-            valid=tf.TensorSpec((rows, self.horizon), tf.bool),
-        )
+    @property
+    def reach(self) -> int:
+        """Agent steps that a sequence of rows reads."""
+        return self.steps + self.sequence_length - 1
+
+    @property
+    def has_images(self) -> bool:
+        return math.prod(self.image_shape) > 0
+
+    def offsets(self, view: str) -> np.ndarray:
+        return offsets_of(self.views[self.copies[view].of if view in self.copies else view])
+
+    def spec(self, rows: int) -> dict[str, Any]:
+        """The specs of what `gather` gives, once its images are augmented."""
+        height, width, channels = self.image_shape
+        stacked = (height, width, channels * self.frame_stack)
+        views = [*self.views, *self.copies] if self.has_images else []
+        return {
+            "images": {view: tf.TensorSpec((rows, *self.offsets(view).shape, *stacked), tf.uint8) for view in views},
+            "window": {
+                name: tf.TensorSpec((rows, self.steps + field.observed, *field.shape), field.dtype)
+                for name, field in self.fields.items()
+            },
+            "inside": tf.TensorSpec((rows, self.steps), tf.bool),
+            "first": tf.TensorSpec((rows,), tf.bool),
+            "places": tf.TensorSpec((rows,), tf.int32),
+        }
 
     def gather(
-        self, replay: Replay, steps: np.ndarray, parameters: Parameters | None = None, cargo: Callable | None = None
-    ) -> Batch:
-        """The rows that start at `steps`. With `parameters` they are ready for `augment`, and otherwise as stored.
+        self, replay: Replay, steps: np.ndarray, draws: Draws | None = None, locate: Callable | None = None
+    ) -> dict[str, Any]:
+        """The arrays of a `Batch` whose rows start at `steps`.
 
-        With `cargo`, which is called like `Replay.images`, the views hold what that gives, for an `Assembly`.
+        With `draws` the images are ready for `augment`, and otherwise they are as stored. With `locate`, they are
+        only what that makes of the steps and the offsets of the images.
         """
-        window = replay.window(steps, self.steps)
-        reach = np.minimum(window.length, self.n_step)
-        # survival[:, i] is the product of the first i discounts.
-        survival = np.cumprod(np.pad(window.discounts, [(0, 0), (1, 0)], constant_values=1), axis=1)
-        weights = survival[:, : self.n_step] * self.gamma ** np.arange(self.n_step)
-        ahead = {offset: np.minimum(window.length, offset) for offset in self.offsets.values()}
-        images = {offset: (cargo or replay.images)(steps, ahead[offset], self.frame_stack) for offset in ahead}
-        batch = Batch(
-            views={view: images[at] for view, at in self.offsets.items()} if cargo else self._views(images, parameters),
-            actions=window.actions[:, : self.frame_stack],
-            rewards=window.rewards[:, : self.frame_stack + 1],
-            n_step_reward=np.sum(weights * window.rewards[:, : self.n_step], axis=1).astype(np.float32),
-            discount=(survival[np.arange(len(steps)), reach] * self.gamma ** (reach - 1)).astype(np.float32),
-            whole=window.length >= self.whole_steps,
-        )
-        if replay.state_size:
-            states = {view: replay.states(steps, ahead[offset]) for view, offset in self.offsets.items()}
-            batch = batch._replace(states=states | {view: states[of] for view, (of, _) in self.copies.items()})
-        if self.horizon:
-            valid = np.arange(self.horizon) < window.length[:, None]
-            batch = batch._replace(future_actions=window.actions, future_rewards=window.rewards, valid=valid)
-        return batch.up_to(self.horizon)
+        inside = replay.inside(steps, self.steps)
+        lengths = inside.sum(axis=1)
+
+        def within_episode(offsets: np.ndarray) -> np.ndarray:
+            return np.minimum.outer(lengths, offsets)
+
+        window = {}
+        for name, field in self.fields.items():
+            if field.observed:
+                window[name] = replay.observed(name, steps, within_episode(np.arange(self.steps + 1)))
+            else:
+                window[name] = replay.outcomes(name, steps, inside)
+
+        shift = self._leading_shift if draws else None
+
+        @functools.cache  # Views at one offset differ only in their crops.
+        def read(view: int | Span) -> np.ndarray:
+            offsets = within_episode(offsets_of(view))[..., None] + np.arange(1 - self.frame_stack, 1)
+            if locate:
+                return locate(steps, offsets)
+            images = replay.observed("image", steps, offsets)
+            return stack(images, shift.pad, shift.padding) if shift else stack(images)
+
+        images = {name: read(view) for name, view in self.views.items() if self.has_images}
+        if shift and draws:
+            corners = {name: draws[name][0].repeat(self.sequence_length, axis=0) for name in images}
+            images = {name: _crop(padded, corners[name], shift.pad) for name, padded in images.items()}
+        first = replay.episode_starts(steps) == steps
+        places = np.zeros(len(steps), np.int32)
+        return {"images": images, "window": window, "inside": inside, "first": first, "places": places}
 
     @property
     def _leading_shift(self) -> RandomShift | None:
-        """Made while stacking, it costs a third of what it does afterwards."""
+        """A shift that comes first is made while stacking, for a third of what it costs afterwards."""
         return next((first for first in self.augmentations[:1] if type(first) is RandomShift), None)
 
-    def _views(self, images: dict[int, np.ndarray], parameters: Parameters | None) -> dict[str, np.ndarray]:
-        if not (parameters and (shift := self._leading_shift)):
-            stacks = {offset: stack(each) for offset, each in images.items()}
-            return {view: stacks[offset] for view, offset in self.offsets.items()}
-        padded = {offset: stack(each, shift.pad, shift.padding) for offset, each in images.items()}
-        return {view: _crop(padded[offset], parameters[view][0], shift.pad) for view, offset in self.offsets.items()}
+    def draw(self, seed: int, rows: int) -> Draws:
+        """Each view has a random stream of its own, so that adding one leaves the others' draws alone."""
+        chains = dict.fromkeys(self.views, self.augmentations)
+        chains |= {view: copy.augmentations for view, copy in self.copies.items()}
+        draws = {}
+        for view, chain in chains.items():
+            generator = seeds.generator(seed, view)
+            draws[view] = tuple(augmentation.draw(generator, rows // self.sequence_length) for augmentation in chain)
+        return draws
 
-    def draw(self, seed: int, rows: int) -> Parameters:
-        """Each view has a stream of its own, so that adding one leaves the others' draws alone."""
-        chains = dict.fromkeys(self.offsets, self.augmentations) | {view: own for view, (_, own) in self.copies.items()}
-        generators = {view: seeds.generator(seed, view) for view in chains}
-        return {view: [link.draw(generators[view], rows) for link in chain] for view, chain in chains.items()}
-
-    def augment(self, batch: Batch, parameters: Parameters, as_stored: bool = False) -> Batch:
-        """Applies what `gather` has not, or all to views that are `as_stored`."""
+    def augment(self, images: dict[str, Array], draws: Draws, as_stored: bool = False) -> dict[str, Array]:
+        """Applies the augmentations that `gather` has not, or all of them to images that are `as_stored`."""
         done = 1 if self._leading_shift and not as_stored else 0
-        views = {
-            view: apply_all(self.augmentations[done:], x, parameters[view][done:]) for view, x in batch.views.items()
-        }
-        for view, (of, augmentations) in self.copies.items():
-            views[view] = apply_all(augmentations, views[of], parameters[view])
-        return batch._replace(views=views)
+        views = {view: self._apply(self.augmentations[done:], images[view], draws[view][done:]) for view in images}
+        for view, copy in self.copies.items():
+            views[view] = self._apply(copy.augmentations, views[copy.of], draws[view])
+        return views
+
+    def _apply(self, augmentations: Sequence[Augmentation], images: Array, parameters: Sequence[Array]) -> Array:
+        """All stacks of a sequence, and of a span, get the same parameters."""
+        if not augmentations:
+            return images
+        alike = tf.reshape(images, [images.shape[0] // self.sequence_length, -1, *images.shape[-3:]])
+        augmented = [apply_all(augmentations, each, parameters) for each in tf.unstack(alike, axis=1)]
+        return tf.reshape(tf.stack(augmented, axis=1), images.shape)

@@ -9,8 +9,8 @@ import gin
 import numpy as np
 from PIL import Image
 
+from pisac import seeds
 from pisac.config.settings import distractor_parts
-from pisac.core import seeds
 from pisac.errors import InputError
 from pisac.storage import media
 

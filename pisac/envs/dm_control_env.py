@@ -8,12 +8,14 @@ import numpy as np
 from absl import logging
 from PIL import Image
 
+from pisac import seeds
 from pisac.config import tasks
 from pisac.config.values import Count, Function, Rule, Whole
-from pisac.core import seeds
+from pisac.core.types import Step
 from pisac.envs import distractors, renderer
 from pisac.envs.distractors import Distractor
-from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment, SimulatorFault
+from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment
+from pisac.envs.simulator import Simulator, SimulatorFault
 from pisac.errors import InputError
 
 _SUITE_EPISODE_FRAMES = 1000
@@ -30,10 +32,8 @@ _UNBOUNDED = 1e9  # dm_control gives an actuator without limits bounds of ±1e10
 logging.get_absl_logger().addFilter(lambda record: "'settotalmass' is deprecated" not in record.getMessage())
 
 
-class ControlSimulator:
+class ControlSimulator(Simulator):
     """A dm_control environment, seen through one of its cameras."""
-
-    discrete = False
 
     def __init__(
         self, environment: Any, camera_id: int | str, quality: str, supersample: int, size: tuple[int, int]
@@ -72,13 +72,13 @@ class ControlSimulator:
         self._adopt_physics()
         renderer.release()  # Some tasks upload their terrain in a reset.
 
-    def step(self, action: np.ndarray) -> tuple[float, float, bool]:
+    def step(self, action: np.ndarray) -> Step:
         try:
             step = self._environment.step(action)
         except self._physics_error as error:
             raise SimulatorFault(error) from error
         self._observation = step.observation
-        return float(step.reward), float(step.discount), step.last()
+        return {"reward": float(step.reward), "discount": float(step.discount), "last": step.last()}
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: np.ravel(value).astype(np.float64) for name, value in self._observation.items()}

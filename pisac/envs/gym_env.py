@@ -14,34 +14,67 @@ import numpy as np
 
 from pisac.config.settings import LONGEST_EPISODE
 from pisac.config.values import Count
-from pisac.envs import atari, distractors, observations, renderer
+from pisac.core.types import Field, Step
+from pisac.envs import atari, distractors, gym_fields, observations, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
+from pisac.envs.simulator import Simulator
 from pisac.errors import InputError, describe, suggest, users_line
 
 _MOST_ACTIONS = 4096
 
 
-class GymSimulator:
+class GymSimulator(Simulator):
     """A Gymnasium task. Its image is made of the observation's `image_keys`, or without any by its `render()`."""
 
-    def __init__(self, environment: Any, image_keys: Sequence[str], state_keys: Sequence[str]) -> None:
+    def __init__(
+        self, environment: Any, image_keys: Sequence[str], state_keys: Sequence[str], image_size: tuple[int, int]
+    ) -> None:
         self._environment, self.image_keys, self._state_keys = environment, image_keys, state_keys
+        self._image_size = image_size
         self._mujoco = getattr(environment.unwrapped, "mujoco_renderer", None)
         self.is_atari = atari.is_game(environment)
         space = environment.action_space
-        self.discrete = hasattr(space, "n")
-        self.minimum = np.zeros(space.n) if self.discrete else space.low.ravel()
-        self.maximum = np.ones(space.n) if self.discrete else space.high.ravel()
+        if isinstance(space, gymnasium.spaces.Box):
+            self.minimum, self.maximum = space.low.ravel(), space.high.ravel()
+        else:
+            options = np.ravel(_options(space))
+            self.minimum, self.maximum, self.choices = np.zeros(options.sum()), np.ones(options.sum()), len(options)
+
+    def find_fields(self, seed: int) -> None:
+        """Takes one step to see what the task reports, since Gymnasium has no space for `info`."""
+        self.reset(seed)
+        observed = self.observe()
+        self.fields = {name: Field(value.shape, value.dtype.name, observed=True) for name, value in observed.items()}
+        self.step((self.minimum + self.maximum) / 2 + (observed.get("legal", 0) if self.choices else 0))
+        self.fields |= {name: Field(value.shape) for name, value in gym_fields.of_info(self._info, observed).items()}
+        state_fields = [gym_fields.name_of(key, "observation") for key in self._state_keys]
+        self.state_fields = state_fields if set(state_fields) <= observed.keys() else ()
+        self.reset(seed)
 
     def reset(self, seed: int) -> None:
-        self._observation, _ = self._environment.reset(seed=seed)
+        self._observation, self._info = self._environment.reset(seed=seed)
 
-    def step(self, action: np.ndarray) -> tuple[float, float, bool]:
+    def step(self, action: np.ndarray) -> Step:
         space = self._environment.action_space
-        own = int(space.start + action.argmax()) if self.discrete else action.reshape(space.shape).astype(space.dtype)
-        self._observation, reward, terminated, truncated, _ = self._environment.step(own)
-        return float(reward), 0.0 if terminated else 1.0, bool(terminated or truncated)
+        if self.choices:
+            action = space.start + action.reshape(*space.shape, -1).argmax(axis=-1)
+        own = action.reshape(space.shape).astype(space.dtype) if space.shape or not self.choices else int(action)
+        self._observation, reward, terminated, truncated, self._info = self._environment.step(own)
+        step = {"reward": float(reward), "discount": float(not terminated), "last": terminated or truncated}
+        observed = [name for name, field in self.fields.items() if field.observed]
+        for name, value in gym_fields.of_info(self._info, observed).items():
+            # One that is no field, such as a success that comes only at the end, still counts in the logs.
+            if name not in self.fields or value.shape == self.fields[name].shape:
+                step[name] = value
+        return step
+
+    def observe(self) -> Step:
+        fields = gym_fields.of_observation(self._environment.observation_space, self._observation, self._image_size)
+        mask = fields.get("action_mask", self._info.get("action_mask"))
+        if self.choices and (mask is not None or "legal" in self.fields):
+            fields["legal"] = np.resize(np.float32(1 if mask is None else mask), self.minimum.shape)
+        return fields
 
     def _entries(self) -> dict[str, tuple[Any, Any]]:
         return observations.entries(self._environment.observation_space, self._observation)
@@ -83,6 +116,25 @@ class GymSimulator:
         finally:
             if self._mujoco:
                 renderer.release()
+
+
+def _options(space: Any) -> Any:
+    """How many options each choice of a discrete space has. None for another kind of space."""
+    if isinstance(space, gymnasium.spaces.MultiDiscrete):
+        return space.nvec
+    return space.n if isinstance(space, gymnasium.spaces.Discrete) else None
+
+
+def _check_actions(name: str, space: Any) -> None:
+    options = _options(space)
+    if isinstance(space, gymnasium.spaces.Box) and space.dtype.kind == "f":
+        if not space.is_bounded():
+            raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
+    elif options is None or np.ptp(options) or np.sum(options) > _MOST_ACTIONS:
+        raise InputError(
+            f"{name}'s actions are {space}. Make them a Box of floats, Discrete({_MOST_ACTIONS}) at most, or a "
+            "MultiDiscrete whose choices are equally many."
+        )
 
 
 def _make(environment_id: str, options: dict[str, Any]) -> Any:
@@ -132,7 +184,8 @@ def _draw_without_a_screen() -> None:
 
 
 @gin.configurable(
-    module="pisac.gym_env", allowlist=["episode_length", "environment_kwargs", "observation_keys", "always_render"]
+    module="pisac.gym_env",
+    allowlist=["episode_length", "environment_kwargs", "observation_keys", "always_render", "num_actions"],
 )
 def load(
     environment_id: str,
@@ -147,6 +200,7 @@ def load(
     distractor_strength: float = 1.0,
     observation_keys: tuple[str, ...] | None = None,
     always_render: bool = False,
+    num_actions: Count | None = None,
 ) -> PixelEnvironment:
     """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
 
@@ -155,6 +209,7 @@ def load(
         environment_kwargs: For `gymnasium.make`.
         observation_keys: The entries of a Dict or Tuple observation that the agent gets. None is all.
         always_render: Shows the agent `render()`, even if the task observes images. Those then count as numbers.
+        num_actions: Keeps only the first so many of a Discrete space's actions.
     """
     _draw_without_a_screen()
     name = f"gym:{environment_id}"
@@ -172,17 +227,18 @@ def load(
         raise _unknown(environment_id) from None
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Cannot make {name}: {describe(error)}{users_line(error)}") from error
+    if str(environment.spec.entry_point).startswith("minigrid") and inputs != "state" and not always_render:
+        # Its own 'image' is a grid of codes. This draws the same view.
+        environment = importlib.import_module("minigrid.wrappers").RGBImgPartialObsWrapper(environment)
     space = environment.action_space
-    continuous = isinstance(space, gymnasium.spaces.Box) and space.dtype.kind == "f"
-    if not (continuous or isinstance(space, gymnasium.spaces.Discrete) and space.n <= _MOST_ACTIONS):
-        raise InputError(
-            f"{name}'s actions are {space}. Make them a Box of floats, or Discrete({_MOST_ACTIONS}) at most."
-        )
-    if continuous and not space.is_bounded():
-        raise InputError(f"{name} has unbounded actions, {space}. Give its action_space finite bounds.")
+    if num_actions:
+        if num_actions > getattr(space, "n", 0):
+            raise InputError(f"num_actions={num_actions} needs as many Discrete actions, and {name} has {space}.")
+        environment.action_space = gymnasium.spaces.Discrete(num_actions, start=space.start)
+    _check_actions(name, environment.action_space)
     keys = observations.choose(environment.observation_space, observation_keys, inputs, always_render)
-    simulator = GymSimulator(environment, *keys)
-    simulator.reset(seed)
+    simulator = GymSimulator(environment, *keys, frame_shape[:2])
+    simulator.find_fields(seed)
     if inputs != "state":
         if hasattr(environment.unwrapped, "mujoco_renderer"):
             renderer.choose()

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any, NamedTuple
+import types
+from typing import Any
 
 import psutil
 
@@ -28,17 +29,6 @@ _GPU_HINT = (
 _EGL_CUDA_DEVICE_NV = 0x323A
 _SCENE = """<mujoco><worldbody><light pos="0 0 2"/><geom type="plane" size="1 1 .1"/>
 <geom size=".2" pos="0 0 .3" rgba="1 0 0 1"/></worldbody></mujoco>"""
-
-
-class Renderer(NamedTuple):
-    backend: str
-    name: str
-    milliseconds: float  # Per 84×84 image of a small scene.
-    llvm_users: list[str]  # The files of LLVM and of the drivers that use it.
-
-    @property
-    def in_software(self) -> bool:
-        return any(word in self.name.lower() for word in ("llvmpipe", "softpipe", "swrast", "software"))
 
 
 def _candidates() -> list[dict[str, str]]:
@@ -76,8 +66,8 @@ def limit_threads(plain: bool) -> None:
 
 
 @functools.cache
-def choose() -> Renderer:
-    """Sets MUJOCO_GL, which dm_control reads at import. A value that the user set is kept."""
+def choose() -> types.SimpleNamespace:
+    """Sets MUJOCO_GL, which dm_control reads at import, unless the user has. Returns what `_probe` found."""
     failures = []
     for variables in _candidates():
         child = _in_child("draw", variables)
@@ -85,9 +75,9 @@ def choose() -> Renderer:
             os.environ.update(variables)
             if loaded := sys.modules.get("dm_control._render"):
                 importlib.reload(loaded)  # Left to itself it picks GLFW, even with no display.
-            renderer = Renderer(**json.loads(child.stdout.splitlines()[-1]))
+            renderer = types.SimpleNamespace(**json.loads(child.stdout.splitlines()[-1]))
             compat.before_drawing(renderer.llvm_users)
-            if renderer.in_software and machine.gpus():
+            if re.search("llvmpipe|softpipe|swrast|software", renderer.name.lower()) and machine.gpus():
                 warn(f"A GPU is present, but {renderer.name} draws on the CPU. {_GPU_HINT}")
             return renderer
         cause = (child.stderr.strip().splitlines() or [f"crashed with status {child.returncode}"])[-1]
@@ -110,6 +100,7 @@ def release() -> None:
 
 
 def _probe() -> None:
+    """Prints the backend, the driver's name, its time per 84×84 image, and the loaded files that use LLVM."""
     from dm_control import _render, mujoco
     from OpenGL import GL
 
@@ -127,7 +118,9 @@ def _probe() -> None:
     physics.free()
     loaded = {region.path for region in psutil.Process().memory_maps()} if sys.platform == "linux" else set()
     llvm_users = sorted(path for path in loaded if re.search(r"libLLVM|libgallium|libOSMesa|_dri\.so", path))
-    print(json.dumps(Renderer(_render.BACKEND, name, milliseconds, llvm_users)._asdict()))
+    print(
+        json.dumps({"backend": _render.BACKEND, "name": name, "milliseconds": milliseconds, "llvm_users": llvm_users})
+    )
 
 
 def _print_device() -> None:

@@ -7,12 +7,15 @@ from typing import Any, Literal
 import gin
 import tensorflow as tf
 
+from pisac.agent import losses, variables
 from pisac.config.values import Negative, Positive, Weight
-from pisac.core import devices, losses, variables
+from pisac.core import devices
 from pisac.core.optimizer import Adam
 from pisac.core.schedules import scheduled
-from pisac.core.types import Batch, Noise
-from pisac.encoders.decoders import RewardDecoder, SimpleDeconv
+from pisac.core.types import Noise
+from pisac.data.batch import Batch
+from pisac.encoders import layers
+from pisac.encoders.decoders import SimpleDeconv, reward_decoder
 from pisac.errors import InputError
 from pisac.objectives.interface import Context, Objective, Output
 
@@ -57,6 +60,11 @@ class CEB(Objective):
                 f"With one head of None, conv_feature_dim ({context.feature_dim}) must equal ceb_feature_dim "
                 f"({s.ceb_feature_dim})."
             )
+        if s.inputs == "state" and (s.ceb_generative_ratio or s.train_next_frame_decoder):
+            raise InputError(
+                "CEB's decoders draw images, and inputs='state' has none. "
+                "Set ceb_generative_ratio=0 and train_next_frame_decoder=False."
+            )
         actions = s.frame_stack * context.action_dim if s.ceb_action_condition else 0
         rewards = s.frame_stack if s.ceb_backward_encode_rewards else 0
         self.reads_target_encoder = use_target_encoder
@@ -71,7 +79,7 @@ class CEB(Objective):
         if s.ceb_generative_ratio:
             self.pixel_decoder = _built(SimpleDeconv(context.observation_shape), z)
             if s.ceb_generative_items != 1:
-                self.reward_decoder = _built(RewardDecoder(z.shape[1], s.frame_stack), z)
+                self.reward_decoder = reward_decoder(z.shape[1], s.frame_stack)
         if s.train_next_frame_decoder:
             self.probe = _built(SimpleDeconv(context.observation_shape), z)
             self.probe_optimizer = Adam(variables.trainable(self.probe), scheduled(_PROBE_LEARNING_RATE))
@@ -144,7 +152,7 @@ class CEB(Objective):
             losses.pixel_error(future, prediction), batch.whole
         )
         if self._settings.ceb_generative_items != 1:
-            squares = tf.square(self.reward_decoder(z) - batch.rewards[:, :-1])
+            squares = tf.square(layers.apply(self.reward_decoder.stack, z) - batch.rewards[:, :-1])
             output.metrics["CEB/Hyz0_rewards"] = losses.masked_mean(tf.reduce_mean(squares, axis=1), batch.whole)
             error += output.metrics["CEB/Hyz0_rewards"]
         output.metrics["CEB/Hyz0"] = error

@@ -3,9 +3,11 @@
 import gin
 import tensorflow as tf
 
+from pisac.agent import losses, variables
 from pisac.config.values import Fraction
-from pisac.core import devices, losses, variables
-from pisac.core.types import Batch, Noise
+from pisac.core import devices
+from pisac.core.types import Noise
+from pisac.data.batch import Batch
 from pisac.objectives.interface import Context, Objective, Output
 
 

@@ -8,14 +8,16 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from pisac.config.settings import Settings
-from pisac.core.types import Batch, Copy, Noise
+from pisac.core.types import Noise
+from pisac.data.batch import Batch
+from pisac.data.rows import Copy, Span
 
 
 @dataclasses.dataclass(frozen=True)
 class Context:
     """What an objective is made from."""
 
-    observation_shape: tuple[int, ...]  # (H, W, K·C)
+    observation_shape: tuple[int, ...]  # (H, W, K·C), or (S,) where there are no pixels.
     action_dim: int
     frame_stack: int
     feature_dim: int
@@ -28,6 +30,8 @@ class Context:
     target_features: Callable[[tf.Tensor], tf.Tensor]
     settings: Settings
     updates: int  # In the whole run, for schedules.
+    # Gives the agent, to read its networks. Keep the function and not the agent, or this part would train them too.
+    agent: Callable[[], tf.Module]
 
 
 @dataclasses.dataclass
@@ -48,8 +52,8 @@ class Objective(tf.Module):
     """
 
     # The observations that `batch.views` must hold: name -> agent steps after x0. Each is augmented on its own.
-    views: Mapping[str, int | Copy] = {}
-    horizon = 0  # Steps of `batch.future_actions`, `future_rewards` and `valid`.
+    views: Mapping[str, int | Span | Copy] = {}
+    horizon = 0  # Steps in `batch.steps`, `valid`, `future_actions` and `future_rewards`.
     reads_target_encoder = False  # True makes that encoder follow the forward one during pretraining too.
 
     def loss(self, features: tf.Tensor, batch: Batch, noise: Noise) -> Output:

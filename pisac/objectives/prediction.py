@@ -3,9 +3,11 @@
 import gin
 import tensorflow as tf
 
+from pisac.agent import losses
 from pisac.config.values import Size, Sizes
-from pisac.core import devices, losses
-from pisac.core.types import Batch, Noise
+from pisac.core import devices
+from pisac.core.types import Noise
+from pisac.data.batch import Batch
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
 

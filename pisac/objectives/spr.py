@@ -5,9 +5,11 @@ from typing import Annotated
 import gin
 import tensorflow as tf
 
+from pisac.agent import losses, variables
 from pisac.config.values import Fraction, Rule, Size
-from pisac.core import devices, losses, variables
-from pisac.core.types import Batch, Noise
+from pisac.core import devices
+from pisac.core.types import Noise
+from pisac.data.batch import Batch
 from pisac.encoders import layers
 from pisac.objectives.interface import Context, Objective, Output
 

@@ -10,7 +10,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from pisac.config.syntax import format_value
 from pisac.errors import InputError, describe, suggest
 from pisac.report import scales
 from pisac.report.curve import SCORE_COLUMNS, Curve
-from pisac.storage.tables import MAX_TABLE_BYTES, MissingColumn, Table
+from pisac.storage.tables import MAX_TABLE_BYTES, Table
 
 # The columns of method, task, seed, frames and return: in our files, in DrQ's, and in DrQ-v2's.
 _LAYOUTS = (
@@ -31,15 +31,8 @@ _LAYOUTS = (
 _WINDOW = 10_000  # Frames.
 _MOST_NOTES = 5
 _ATARI_PROTOCOL = {"frame_shape": (84, 84, 1), "frame_stack": 4, "action_repeat": 4, "distractor": None}
-
-
-class Point(NamedTuple):
-    method: str
-    task: str
-    seed: str
-    window_end: float  # In frames. The points of one window are averaged.
-    frames: float
-    value: float
+# (method, task, seed), the frames at the end of its window, its own frames, and the return.
+Point = tuple[tuple[str, str, str], float, float, float]
 
 
 def _tidy(name: str) -> str:
@@ -48,30 +41,19 @@ def _tidy(name: str) -> str:
 
 
 def _from_table(path: Path) -> Iterator[Point]:
-    refusals = []
-    for columns in _LAYOUTS:
-        try:
-            table = Table(path, columns)
-        except MissingColumn as refusal:
-            refusals.append(refusal)
-            continue
-        names = zip(*(map(_tidy, table.texts(column)) for column in columns[:3]))
-        numbers = zip(table.line_numbers, table.numbers(columns[3], whole=True), table.numbers(columns[4]))
-        seen: dict[tuple, float] = {}
-        for (method, task, seed), (line, frames, value) in zip(names, numbers):
-            # DrQ's files have a row for each episode, and ours one for each evaluation.
-            twice = (
-                columns == SCORE_COLUMNS
-                and seen.setdefault((method.lower(), task.lower(), seed, frames), value) != value
-            )
-            where = f"{path}, line {line}: {method} on {task}, seed {seed},"
-            if frames < 0:
-                raise InputError(f"{where} is at {frames:.0f} frames. Count them from 0, action repeat included.")
-            if twice:
-                raise InputError(f"{where} has two returns at {frames:.0f} frames. Give one row per evaluation.")
-            yield Point(method, task, seed, frames, frames, value)
-        return
-    raise InputError(f"{refusals[0]} The files of DrQ, DrQ-v2 and Dreamer are read too.")
+    table = Table(path, *_LAYOUTS)
+    columns = table.layout
+    names = zip(*(map(_tidy, table.texts(column)) for column in columns[:3]))
+    numbers = zip(table.line_numbers, table.numbers(columns[3], whole=True), table.numbers(columns[4]))
+    seen: dict[tuple, float] = {}
+    for (method, task, seed), (line, frames, value) in zip(names, numbers):
+        where = f"{path}, line {line}: {method} on {task}, seed {seed},"
+        if frames < 0:
+            raise InputError(f"{where} is at {frames:.0f} frames. Count them from 0, action repeat included.")
+        # DrQ's files have a row for each episode, and ours one for each evaluation.
+        if seen.setdefault((method.lower(), task.lower(), seed, frames), value) != value and columns == SCORE_COLUMNS:
+            raise InputError(f"{where} has two returns at {frames:.0f} frames. Give one row per evaluation.")
+        yield (method, task, seed), frames, frames, value
 
 
 def _from_json(path: Path) -> Iterator[Point]:
@@ -86,7 +68,7 @@ def _from_json(path: Path) -> Iterator[Point]:
                 if frames < 0:
                     raise ValueError(f"xs holds {frames}. Count frames from 0, action repeat included.")
                 if value is not None and math.isfinite(value):
-                    yield Point(method, task, seed, _WINDOW * math.ceil(frames / _WINDOW), float(frames), float(value))
+                    yield (method, task, seed), _WINDOW * math.ceil(frames / _WINDOW), float(frames), float(value)
     except (OSError, EOFError, ValueError, KeyError, TypeError, OverflowError, zlib.error) as error:
         raise InputError(f"Cannot read {path} as a list of {{task, method, seed, xs, ys}}: {describe(error)}") from None
 
@@ -115,16 +97,16 @@ def _curves_in(path: Path, our_tasks: set[str], spellings: dict[str, str], unmat
     points = list((_from_json if _is_json(path) else _from_table)(path))
     if not points:
         raise InputError(f"{path} has no rows.")
-    matches = {task: _matching(task, our_tasks) for task in {point.task for point in points}}
+    matches = {task: _matching(task, our_tasks) for task in {task for (_, task, _), *_ in points}}
     unmatched.update(task for task, found in matches.items() if not found)
-    windows: dict[tuple[str, str, str], dict[float, list[Point]]] = collections.defaultdict(dict)
-    for point in points:
-        method = spellings.setdefault(point.method.lower(), point.method)
-        for task in matches[point.task]:
-            windows[method, task, point.seed].setdefault(point.window_end, []).append(point)
+    windows: dict[tuple[str, str, str], dict[float, list]] = collections.defaultdict(dict)
+    for (method, their_task, seed), window_end, *frames_and_return in points:
+        method = spellings.setdefault(method.lower(), method)
+        for task in matches[their_task]:
+            windows[method, task, seed].setdefault(window_end, []).append(frames_and_return)
     curves = []
     for (method, task, seed), by_window in windows.items():
-        means = [(max(p.frames for p in each), np.mean([p.value for p in each])) for each in by_window.values()]
+        means = [(np.max(each, axis=0)[0], np.mean(each, axis=0)[1]) for each in by_window.values()]
         frames, returns = np.array(sorted(means)).T
         reached = int(max(by_window))
         curves.append(Curve(task, seed, frames.astype(np.int64), returns, reached, method=method, folder=path))

@@ -18,6 +18,7 @@ class Curve:
     returns: np.ndarray  # Each the mean of an evaluation's episodes.
     reached: int  # The frames that the run got to, which may lie past its last evaluation.
     hours: np.ndarray | None = None
+    outcomes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Success and cost, like `returns`.
     settings: dict[str, str] = dataclasses.field(default_factory=dict)  # Those that set methods apart.
     left_to_hardware: set[str] = dataclasses.field(default_factory=set)  # Those of them that the run did not fix.
     variant: str | None = None

@@ -1,5 +1,6 @@
 """`pisac report`: writes the scores, tables and figures, and the page that holds them all."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from pisac.errors import warn
 from pisac.report import baselines, figures, markup, methods, runs, scores, study, style
 from pisac.report.curve import SCORE_COLUMNS, Curve
 from pisac.report.markup import TextTable
-from pisac.storage import ledger, tables
+from pisac.storage import ledger, logs, tables
 
 _OUTPUT = ledger.Output("report", "index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
@@ -80,13 +81,27 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
     page.figure("curves_hours", figures.curves(by_hours, page.styles, "hours"))
 
 
+def _measures(ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int], unit: str) -> list[scores.Measure]:
+    at_budgets = [scores.at_frames(everyone, frames, unit) for frames in budgets]
+    return [*at_budgets, scores.mean_up_to(ours, budgets[0], unit), scores.at_end(ours)]
+
+
+def _add_outcome(page: _Page, name: str, curves: list[Curve], budgets: Sequence[int]) -> list[tuple]:
+    """Draws and tabulates success or cost as the returns are, if any run has it. Returns rows for metrics.csv."""
+    groups = scores.group([dataclasses.replace(c, returns=c.outcomes[name]) for c in curves if name in c.outcomes])
+    if not groups:
+        return []
+    bands = {key: scores.band(group) for key, group in groups.items()}
+    page.section(f"{name.capitalize()} against {page.unit}", "The mean over each evaluation's episodes.")
+    page.figure(f"curves_{name}", figures.curves(bands, page.styles, page.unit, name))
+    page.add_tables(
+        [measure.table(name) for measure in _measures(groups, groups, budgets, page.unit) if measure.scores]
+    )
+    return [(name, *row) for row in _band_rows(bands)]
+
+
 def _add_scores(page: _Page, curves: list[Curve], others: list[Curve], budgets: Sequence[int]) -> None:
-    ours, everyone = scores.group(curves), scores.group([*curves, *others])
-    measures = [
-        *(scores.at_frames(everyone, n, page.unit) for n in budgets),
-        scores.mean_up_to(ours, budgets[0], page.unit),
-        scores.at_end(ours),
-    ]
+    measures = _measures(scores.group(curves), scores.group([*curves, *others]), budgets, page.unit)
     page.section("Scores by task", "The highest mean of each row is bold, however slight its lead.")
     page.add_tables([measure.table() for measure in measures if measure.scores])
     page.parts += [markup.element("p", f"{m.title}: no run has got this far.") for m in measures if not m.scores]
@@ -99,7 +114,8 @@ def _add_scores(page: _Page, curves: list[Curve], others: list[Curve], budgets: 
 
 def _add_study(
     page: _Page, folders: Sequence[Path], curves: list[Curve], asked: Sequence[str], notes: list[str]
-) -> None:
+) -> list[tuple]:
+    """Adds robustness, probes and logged metrics. Returns rows for metrics.csv."""
     measured = study.read_measurements(folders, curves, notes)
     if cells := study.robustness(curves, measured):
         page.section(
@@ -122,8 +138,7 @@ def _add_study(
         name = naming.folder_name(["metric", tag]) if f"{name}.png" in page.files else name
         page.figure(name, figures.curves(bands, page.styles, page.unit, study.axis_label(tag)))
         rows += [(tag, *row) for row in _band_rows(bands)]
-    if rows:
-        page.csv("metrics.csv", ("metric", "method", "task", "frames", "mean", *_BAND_COLUMNS), rows)
+    return rows
 
 
 def write(
@@ -156,7 +171,11 @@ def write(
 
     with style.applied():
         _add_curves(page, ours, everyone, budgets[0])
-        _add_study(page, folders, curves, metrics, notes)
+        rows = [row for name in logs.OUTCOMES for row in _add_outcome(page, name, curves, budgets)]
+        shown = {row[0] for row in rows}
+        rows += _add_study(page, folders, curves, [tag for tag in metrics if tag.lower() not in shown], notes)
+        if rows:
+            page.csv("metrics.csv", ("metric", "method", "task", "frames", "mean", *_BAND_COLUMNS), rows)
         _add_scores(page, curves, others, budgets)
         for setting, lines in sensitivities.items():
             page.section(f"Return against {setting}", "Each run's last evaluation: mean and 95% interval.")

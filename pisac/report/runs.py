@@ -15,7 +15,7 @@ from pisac.config.syntax import format_value
 from pisac.errors import InputError, warn
 from pisac.report import methods
 from pisac.report.curve import SCORE_COLUMNS, Curve
-from pisac.storage import results
+from pisac.storage import logs, results
 from pisac.storage.run_dir import RunDir, find_runs
 
 _NOT_OF_A_METHOD = {f"{TARGET}.{name}" for name in ("random_seed", "domain_name", "task_name")}
@@ -40,7 +40,8 @@ def _what_ran(stored: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
-    frames, episodes, returns, seconds = results.evaluations(folder, record)
+    evaluations = results.evaluations(folder, record)
+    frames = evaluations["frames"]
     if not len(frames):
         return None
     # A run from before a setting existed ran with its default.
@@ -51,14 +52,15 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
         stored[f"{TARGET}.{name}"] for name in ("action_repeat", "eval_env_interval", "num_eval_episodes")
     )
     interval = stored[f"{TARGET}.frames_per_eval"] if steps is None else steps * repeat
-    short = (interval and len(frames) < frames[-1] // interval) or episodes.min() < count
+    short = (interval and len(frames) < frames[-1] // interval) or evaluations["episodes"].min() < count
     return Curve(
         task=record.get("task") or tasks.join_task(stored[f"{TARGET}.domain_name"], stored[f"{TARGET}.task_name"]),
         seed=record.get("seed", stored[f"{TARGET}.random_seed"]),
         frames=frames,
-        returns=returns,
+        returns=evaluations["return"],
+        outcomes={name: evaluations[name] for name in logs.OUTCOMES if name in evaluations},
         reached=max(int(frames[-1]), record.get(results.axis(record), 0)),
-        hours=seconds / 3600,
+        hours=evaluations["seconds"] / 3600,
         settings={key: format_value(value) for key, value in sorted(_what_ran(stored, record).items())},
         left_to_hardware={key for key, value in _LEFT_TO_HARDWARE.items() if stored[key] == value},
         variant=record.get("variant"),

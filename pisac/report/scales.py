@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -72,17 +71,6 @@ ATARI_SCALES = {
 }
 
 
-class Scales(NamedTuple):
-    """By task, the returns that count as 0 and as 1, and a sentence that says what those are."""
-
-    ends: dict[str, tuple[float, float]]
-    description: str
-
-    def normalize(self, task: str, returns: np.ndarray) -> np.ndarray:
-        zero, one = self.ends[task]
-        return (returns - zero) / ((one - zero) or 1)
-
-
 def atari_game(task: str) -> str | None:
     """The game behind `gym:ALE/MsPacman-v5`, `gym:MsPacmanNoFrameskip-v4` or `atari_ms_pacman`: `mspacman`."""
     letters = re.sub(r"[^a-z0-9/]", "", task.lower().rpartition(":")[2])
@@ -90,10 +78,13 @@ def atari_game(task: str) -> str | None:
     return game if game in ATARI_SCALES or letters.startswith("ale/") else None
 
 
-def for_tasks(names: Sequence[str], curves: Sequence[Curve]) -> Scales | None:
-    """The scales of these tasks. None if they share one already: a single task, or the Control Suite's."""
+def for_tasks(names: Sequence[str], curves: Sequence[Curve]) -> tuple[dict[str, tuple[float, float]], str]:
+    """By task, the returns that count as 0 and as 1, and a sentence that says what those are.
+
+    Tasks that share a scale already, as a single one or the Control Suite's do, stay as they are and get no sentence.
+    """
     if len(names) == 1 or set(names) <= set(tasks.SUITE_TASKS):
-        return None
+        return dict.fromkeys(names, (0.0, 1.0)), ""
     ends, rules = {}, []
     for task in names:
         game = atari_game(task)
@@ -107,4 +98,4 @@ def for_tasks(names: Sequence[str], curves: Sequence[Curve]) -> Scales | None:
             returns = np.concatenate([curve.returns for curve in curves if curve.task == task])
             ends[task] = returns.min(), returns.max()
             rules.append(f"on {task}, its lowest and highest evaluation here, {returns.min():g} and {returns.max():g}")
-    return Scales(ends, f"Returns are normalised. 0 and 1 are: {'; '.join(dict.fromkeys(rules))}.")
+    return ends, f"Returns are normalised. 0 and 1 are: {'; '.join(dict.fromkeys(rules))}."

@@ -70,13 +70,17 @@ class Measure:
     marks: dict[tuple[str, str], str]
     caution: str = ""  # For comparisons across tasks, which have no place for marks.
 
-    def table(self) -> TextTable:
+    def table(self, quantity: str = "return") -> TextTable:
+        """The scores by task and method. The highest of a row is bold, unless they are costs."""
         methods = list(dict.fromkeys(method for method, _ in self.scores))
         cells = {
             (task, method): (statistics.mean([seeds]), f" ({len(seeds)}){self.marks.get((method, task), '')}")
             for (method, task), seeds in sorted(self.scores.items(), key=lambda item: item[0][1])
         }
-        return comparison_table(self.title, "task", cells, 1, f"{INTERVALS} {self.note}", "row", methods)
+        title = self.title.replace("return", quantity).replace("Return", quantity.capitalize())
+        digits = 2 if max(np.abs(seeds).max() for seeds in self.scores.values()) <= 1 else 1
+        table = comparison_table(title, "task", cells, digits, f"{INTERVALS} {self.note}", "row", methods)
+        return table._replace(best=frozenset()) if quantity == "cost" else table
 
 
 def comparison_table(
@@ -215,21 +219,24 @@ def aggregate(measure: Measure, ours: Sequence[Curve], others: Sequence[Curve]) 
     tasks = sorted(widest)
     if not tasks:
         return None
-    scale = scales.for_tasks(tasks, [*ours, *others])
+    ends, normalization = scales.for_tasks(tasks, [*ours, *others])
+
+    def normalized(task: str, returns: np.ndarray) -> np.ndarray:
+        zero, one = ends[task]
+        return (returns - zero) / ((one - zero) or 1)
+
     scores: dict[str, statistics.Scores] = {}
     left_out = []
     for method in dict.fromkeys(method for method, _ in measure.scores):
         if not all((method, task) in measure.scores for task in tasks):
             left_out.append(method)
-        elif scale:
-            scores[method] = [scale.normalize(task, measure.scores[method, task]) for task in tasks]
         else:
-            scores[method] = [measure.scores[method, task] for task in tasks]
+            scores[method] = [normalized(task, measure.scores[method, task]) for task in tasks]
     pairs = [pair for pair in itertools.combinations(scores, 2) if pair[0] in our_methods]
     if len(pairs) > _MOST_PAIRS:
         pairs = [pair for pair in pairs if pair[0] == pairs[0][0]]
     chances = {(x, y): statistics.probability_of_improvement(scores[x], scores[y]) for x, y in pairs}
-    return Aggregate(measure, tasks, scores, left_out, chances, scale.description if scale else "")
+    return Aggregate(measure, tasks, scores, left_out, chances, normalization)
 
 
 def sensitivities(groups: Groups, measure: Measure) -> dict[str, dict[tuple[str, str], dict[float, np.ndarray]]]:

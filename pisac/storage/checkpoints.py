@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pisac.core.types import Episode
 from pisac.errors import InputError, warn
-from pisac.storage import files
-from pisac.storage.episodes import Episode
+from pisac.storage import episodes, files, migration
 from pisac.storage.run_dir import RunDir
 
 KEPT = 2
@@ -32,8 +32,8 @@ def listing(folder: Path) -> dict[tuple[int, ...], Path]:
 def write(folder: RunDir, agent_steps: int, gradient_steps: int, checkpoint: Checkpoint) -> int:
     """Saves, drops older checkpoints, and returns the agent steps of the oldest one that is kept."""
     arrays = {f"variables/{name}": value for name, value in checkpoint.variables.items()}
-    for lane, episode in checkpoint.episodes.items():
-        arrays |= {f"episode{lane or ''}/{name}": value for name, value in episode.arrays().items()}
+    for env_index, episode in checkpoint.episodes.items():
+        arrays |= {f"episode{env_index or ''}/{name}": value for name, value in episodes.to_arrays(episode).items()}
     arrays["state"] = np.frombuffer(json.dumps(checkpoint.state).encode(), np.uint8)
     files.write_arrays(folder.claim(folder.checkpoints / f"{agent_steps:09d}-{gradient_steps:09d}.npz"), arrays)
     own = [(steps, path) for (steps, _), path in listing(folder.checkpoints).items() if folder.ledger.owns(path)]
@@ -52,10 +52,10 @@ def delete_after(folder: RunDir, agent_steps: int, gradient_steps: int) -> None:
 def read(path: Path) -> Checkpoint:
     arrays = files.read_arrays(path)
     try:
-        lanes = {name.partition("/")[0].removeprefix("episode") for name in arrays if name.startswith("episode")}
-        episodes = {int(lane or 0): Episode.of(**under(f"episode{lane}/", arrays)) for lane in lanes}
-        state = json.loads(arrays["state"].tobytes())
-        return Checkpoint(under("variables/", arrays), episodes, state)
+        indices = {name.partition("/")[0].removeprefix("episode") for name in arrays if name.startswith("episode")}
+        unfinished = {int(index or 0): episodes.from_arrays(under(f"episode{index}/", arrays)) for index in indices}
+        state = migration.checkpoint_state(json.loads(arrays["state"].tobytes()))
+        return Checkpoint(under("variables/", arrays), unfinished, state)
     except (KeyError, TypeError, ValueError) as error:
         raise files.Damaged(f"{path} is damaged ({error!r}).") from None
 

@@ -1,16 +1,17 @@
 """A folder of episodes to learn from: what it holds, and how its actions fit a task."""
 
+import collections
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pisac.core.types import Spaces
+from pisac.core.types import Episode, Field, Spaces
 from pisac.errors import InputError
-from pisac.storage import layouts
-from pisac.storage.episodes import Episode
+from pisac.storage import episodes, layouts
 from pisac.storage.run_dir import RunDir
 
 _SUFFIXES = (".npz", ".hdf5", ".h5")
@@ -30,7 +31,8 @@ class Dataset:
     integer_actions: bool
     state_size: int  # That all episodes have.
     mean_return: float  # Of the whole episodes, if there are any.
-    digest: str
+    fields: dict[str, Field]  # The further ones that all episodes have.
+    digests: dict[str, str]  # Of each of those, and under "" of the basic fields.
 
     @property
     def action_dim(self) -> int:
@@ -40,12 +42,16 @@ class Dataset:
         count = f"{len(self.steps):,} episode{'s' if len(self.steps) > 1 else ''}"
         return f"{count}, {sum(self.steps):,} steps, mean return {self.mean_return:.1f}"
 
+    def digest(self, fields: Iterable[str] = ()) -> str:
+        """A hash of all that a run reads, if it reads these further fields."""
+        return "-".join(self.digests[name] for name in ("", *sorted(fields)))
+
     def own_spaces(self) -> Spaces:
         """The spaces that the episodes suggest, for a run that has no task."""
         low, high = self.action_range
         if self.integer_actions and low[0] >= 0 and high[0] < _MOST_ACTIONS:
             count = int(high[0]) + 1
-            return Spaces(np.zeros(count), np.ones(count), discrete=True)
+            return Spaces(np.zeros(count), np.ones(count), choices=1)
         return Spaces(np.minimum(low, -1), np.maximum(high, 1))
 
     def action_map(self, spaces: Spaces, task: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -57,7 +63,7 @@ class Dataset:
                 f"The episodes' actions are integers, which number discrete choices, and {task}'s are continuous. "
                 "Name their task and add --config dqn, or store continuous actions as floats."
             )
-        if spaces.discrete and self.action_dim == 1 < spaces.action_dim:
+        if spaces.choices == 1 and self.action_dim == 1 < spaces.action_dim:
             if not (self.integer_actions and low[0] >= 0 and high[0] < spaces.action_dim):
                 raise InputError(
                     f"The episodes' actions reach from {low[0]:g} to {high[0]:g}. Those of {task} must be integers "
@@ -93,17 +99,24 @@ def _episode_files(folder: Path) -> list[Path]:
 def survey(folder: Path, show: Callable[[int, int], None]) -> Dataset:
     """Checks every file in a folder, or in a run's `episodes/`. `show` gets the files done, and their number."""
     folder = RunDir(folder).episodes if RunDir(folder).record.exists() else folder.expanduser()
-    paths, digest = _episode_files(folder), hashlib.sha256()
+    paths, digests = _episode_files(folder), collections.defaultdict[str, Any](hashlib.sha256)
     numbers = {path: number for number, path in enumerate(paths)}
-    first, facts = None, []
+    first, facts, fields = None, [], []
     for recording in layouts.read(paths):
         show(numbers[recording.path], len(paths))
         first, episode = first or recording, recording.episode
         _check_alike(first, recording)
-        bounds = episode.actions.min(axis=0), episode.actions.max(axis=0)
-        facts.append((episode.steps, float(episode.rewards.sum()), recording.whole, *bounds, episode.states.shape[1]))
-        for array in episode:
-            digest.update(array.tobytes())
+        length, actions = episodes.length(episode), episode["action"]
+        state_size = episode["state"].shape[1] if "state" in episode else 0
+        facts.append(
+            (length, float(episode["reward"].sum()), recording.whole, actions.min(0), actions.max(0), state_size)
+        )
+        further = {name: values for name, values in episode.items() if name not in episodes.BASIC_FIELDS}
+        fields.append({(name, Field(x.shape[1:], x.dtype.name, len(x) > length)) for name, x in further.items()})
+        for name in episodes.BASIC_FIELDS:
+            digests[""].update(episode[name].tobytes() if name in episode else b"")
+        for name, values in further.items():
+            digests[name].update(values.tobytes())
     if first is None:
         raise InputError(f"{folder} holds no whole step. An episode needs at least two images.")
     steps, returns, whole, lows, highs, state_sizes = map(np.array, zip(*facts))
@@ -113,19 +126,20 @@ def survey(folder: Path, show: Callable[[int, int], None]) -> Dataset:
         layout=first.layout,
         steps=steps.tolist(),
         whole_steps=steps[whole].tolist(),
-        image_shape=first.episode.images.shape[1:],
+        image_shape=first.episode["image"].shape[1:],
         action_range=(lows.min(axis=0), highs.max(axis=0)),
         integer_actions=first.integer_actions,
         state_size=int(state_sizes.min()),
         mean_return=float(np.mean(returns[whole] if whole.any() else returns)),
-        digest=digest.hexdigest(),
+        fields=dict(set.intersection(*fields)),
+        digests={name: digest.hexdigest() for name, digest in digests.items()},
     )
 
 
 def _check_alike(first: layouts.Recording, other: layouts.Recording) -> None:
-    for field in ("images", "actions"):
-        expected, found = (getattr(each.episode, field).shape[1:] for each in (first, other))
+    for field in ("image", "action"):
+        expected, found = (each.episode[field].shape[1:] for each in (first, other))
         if found != expected:
-            raise InputError(f"{other.path}: each of its '{field}' is {found}, but {expected} in {first.path.name}.")
+            raise InputError(f"{other.path}: each of its '{field}s' is {found}, but {expected} in {first.path.name}.")
     if (other.layout, other.integer_actions) != (first.layout, first.integer_actions):
         raise InputError(f"{other.path} stores its actions in another way than {first.path.name}. Keep one kind.")

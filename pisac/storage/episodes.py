@@ -1,36 +1,31 @@
 """Episode files: the replay on disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from pisac.core.types import Episode
 from pisac.errors import InputError
 from pisac.storage import files
 from pisac.storage.run_dir import RunDir
 
+BASIC_FIELDS = ("image", "action", "reward", "discount", "state")  # Files name these in the plural.
 
-class Episode(NamedTuple):
-    """T agent steps. Action t leads from image t to image t + 1, and is followed by reward t and discount t."""
 
-    images: np.ndarray  # uint8 [T + 1, H, W, C]
-    actions: np.ndarray  # float32 [T, A]
-    rewards: np.ndarray  # float32 [T]
-    discounts: np.ndarray  # float32 [T]
-    states: np.ndarray  # float32 [T + 1, S]. What the agent does not see has size 0.
+def length(episode: Episode) -> int:
+    """The agent steps."""
+    return len(episode["action"])
 
-    @classmethod
-    def of(cls, images: np.ndarray, **fields: np.ndarray) -> "Episode":
-        return cls(images, **{"states": np.zeros((len(images), 0), np.float32)} | fields)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """By field, as files hold them."""
-        return {name: array for name, array in self._asdict().items() if name != "states" or array.size}
+def to_arrays(episode: Episode) -> dict[str, np.ndarray]:
+    """The fields by the names that files give them."""
+    return {f"{name}s" if name in BASIC_FIELDS else name: values for name, values in episode.items()}
 
-    @property
-    def steps(self) -> int:
-        return len(self.actions)
+
+def from_arrays(arrays: dict[str, np.ndarray]) -> Episode:
+    basic = {f"{name}s": name for name in BASIC_FIELDS}
+    return {basic.get(name, name): values for name, values in arrays.items() if name not in BASIC_FIELDS}
 
 
 def read(path: Path) -> Episode:
@@ -39,18 +34,14 @@ def read(path: Path) -> Episode:
 
 
 def checked(arrays: dict[str, np.ndarray], path: Path) -> Episode:
+    """The episode in a file's arrays. Further arrays count as fields if they hold numbers for each step."""
+
     def refuse(field: str, rule: str) -> InputError:
         found = f"it is {arrays[field].dtype} {list(arrays[field].shape)}" if field in arrays else "it is missing"
         return InputError(f"{path}: the field '{field}' must be {rule}; {found}.")
 
-    images = arrays.get("images")
-    if (
-        images is None
-        or images.dtype != np.uint8
-        or images.ndim != 4
-        or len(images) < 2
-        or images.shape[3] not in (1, 3)
-    ):
+    images = arrays.get("images", np.zeros(0))
+    if images.dtype != np.uint8 or images.ndim != 4 or len(images) < 2 or images.shape[3] not in (1, 3):
         raise refuse("images", "uint8 [T + 1, H, W, C], with T at least 1 and C 1 or 3")
     steps = len(images) - 1
     for field, rank in (("actions", 2), ("rewards", 1), ("discounts", 1)):
@@ -60,47 +51,55 @@ def checked(arrays: dict[str, np.ndarray], path: Path) -> Episode:
             raise refuse(field, f"finite numbers of shape [{steps}{', A' * (rank - 1)}], one step fewer than 'images'")
     if arrays["discounts"].min() < 0 or arrays["discounts"].max() > 1:
         raise refuse("discounts", "from 0 to 1")
-    fields = {field: arrays[field].astype(np.float32) for field in ("actions", "rewards", "discounts")}
-    states = arrays.get("states", np.array(""))
-    if states.dtype.kind == "f" and states.ndim == 2 and len(states) == len(images):
-        fields["states"] = states.astype(np.float32)
-    return Episode.of(images, **fields)
+    episode = {}
+    for name, values in from_arrays(arrays).items():
+        if values.dtype.kind in "fiub" and values.shape[:1] in ((steps,), (steps + 1,)):
+            episode[name] = values if values.dtype == np.uint8 and values.ndim == 4 else values.astype(np.float32)
+    if "state" in episode and (arrays["states"].dtype.kind != "f" or episode["state"].shape[:-1] != (steps + 1,)):
+        del episode["state"]
+    return episode
 
 
-class EpisodeStore:
-    """A run's finished episodes as `first-end.npz`: its first agent step, and that of its environment's next one."""
+def write(run: RunDir, first_step: int, num_envs: int, episode: Episode) -> None:
+    """Keeps a finished episode as `FIRST-END.npz`: its first agent step, and that of its environment's next one."""
+    path = _path(run, first_step, first_step + num_envs * length(episode))
+    files.write_arrays(run.claim(path), to_arrays(episode), compressed=True)
 
-    def __init__(self, run: RunDir, lanes: int = 1) -> None:
-        self._run, self._folder, self._lanes = run, run.episodes, lanes
 
-    def write(self, first_step: int, episode: Episode) -> None:
-        path = self._folder / f"{first_step:09d}-{first_step + self._lanes * episode.steps:09d}.npz"
-        files.write_arrays(self._run.claim(path), episode.arrays(), compressed=True)
+def between(
+    run: RunDir, first_step: int, end_step: int, num_envs: int, fields: Collection[str]
+) -> Iterator[tuple[int, Episode]]:
+    """(first step, episode) for the episodes of `end_step`'s environment that cover these steps without a gap."""
+    reached = first_step + (end_step - first_step) % num_envs
+    for (start, end), path in _spans(run).items():
+        if (end_step - end) % num_envs or not reached < end <= end_step:
+            continue
+        if start > reached:
+            raise _missing(run, reached, start)
+        episode = read(path)
+        if num_envs * length(episode) != end - start:
+            raise files.Damaged(f"{path} is damaged: it holds {length(episode)} steps, against its name.")
+        for name in set(fields) - episode.keys():
+            raise files.Damaged(f"{path} is damaged: it lacks the field '{name}'.")
+        reached = end
+        yield start, episode
+    if reached < end_step:
+        raise _missing(run, reached, end_step)
 
-    def between(self, first_step: int, end_step: int) -> Iterator[tuple[int, Episode]]:
-        """(first step, episode) for the episodes of `end_step`'s lane that cover these steps without a gap."""
-        reached = first_step + (end_step - first_step) % self._lanes
-        for (start, end), path in self._spans().items():
-            if (end_step - end) % self._lanes or not reached < end <= end_step:
-                continue
-            if start > reached:
-                raise self._missing(reached, start)
-            episode = read(path)
-            if self._lanes * episode.steps != end - start:
-                raise files.Damaged(f"{path} is damaged: it holds {episode.steps} steps, against its name.")
-            reached = end
-            yield start, episode
-        if reached < end_step:
-            raise self._missing(reached, end_step)
 
-    def delete(self, ends_at: Callable[[int], bool]) -> None:
-        for (_, end), path in self._spans().items():
-            if ends_at(end):
-                self._run.ledger.delete(path)
+def delete(run: RunDir, ends_at: Callable[[int], bool]) -> None:
+    for (_, end), path in _spans(run).items():
+        if ends_at(end):
+            run.ledger.delete(path)
 
-    def _spans(self) -> dict[tuple[int, ...], Path]:
-        return {span: path for span, path in files.numbered(self._folder, "*.npz").items() if len(span) == 2}
 
-    def _missing(self, first: int, end: int) -> InputError:
-        name = self._folder / f"{first:09d}-{end:09d}.npz"
-        return files.Damaged(f"The episodes of agent steps {first} to {end} are missing ({name}).")
+def _path(run: RunDir, first: int, end: int) -> Path:
+    return run.episodes / f"{first:09d}-{end:09d}.npz"
+
+
+def _spans(run: RunDir) -> dict[tuple[int, ...], Path]:
+    return {span: path for span, path in files.numbered(run.episodes, "*.npz").items() if len(span) == 2}
+
+
+def _missing(run: RunDir, first: int, end: int) -> InputError:
+    return files.Damaged(f"The episodes of agent steps {first} to {end} are missing ({_path(run, first, end)}).")

@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from pisac import machine
+from pisac.core.types import Episode
 from pisac.errors import InputError
 from pisac.storage import episodes, files
-from pisac.storage.episodes import Episode
 
 Arrays = dict[str, np.ndarray]
 Layout = Literal["pisac", "minari", "normalized"]  # The last is any whose actions run from −1 to 1 on every task.
@@ -53,7 +53,7 @@ def _recording(fields: Arrays, path: Path, layout: Layout, whole: bool = True) -
     if actions.ndim == 1:
         fields = fields | {"actions": actions[:, None]}
     episode = episodes.checked(fields, path)
-    return Recording(episode, path, layout, whole, actions.dtype.kind in "iu" and episode.actions.shape[1] == 1)
+    return Recording(episode, path, layout, whole, actions.dtype.kind in "iu" and episode["action"].shape[1] == 1)
 
 
 def _newest_images(stacks: np.ndarray) -> np.ndarray:

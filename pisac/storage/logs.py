@@ -18,6 +18,7 @@ from pisac.storage.run_dir import RunDir
 COUNTERS = ("frames", "agent_steps", "gradient_steps")
 TRAIN_COLUMNS = (*COUNTERS, "seconds")
 EVAL_COLUMNS = (*COUNTERS, "episode", "return", "seconds")
+OUTCOMES = ("success", "cost")  # Further columns of eval.csv, where the task reports them.
 Row = dict[str, float]
 
 

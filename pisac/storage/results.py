@@ -35,8 +35,8 @@ def unit(record: dict[str, Any]) -> str:
     return "frames" if axis(record) == "frames" else "updates"
 
 
-def evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...]:
-    """Each evaluation's frames, count of episodes, mean return and seconds, checked against run.json."""
+def evaluations(folder: RunDir, record: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Each evaluation's 'frames', count of 'episodes', and mean of each other column, checked against run.json."""
 
     def damaged(problem: str) -> Damaged:
         return Damaged(f"{folder.eval_csv} is damaged: {problem}.")
@@ -58,7 +58,11 @@ def evaluations(folder: RunDir, record: dict[str, Any]) -> tuple[np.ndarray, ...
     ends_early = record.get("status") == "finished" and record.get(axis(record)) not in frames[-1:]
     if latest is not None and (ends_early or not np.isclose(returns, latest, rtol=1e-6).any()):
         raise damaged("it lacks the last evaluation that run.json records")
-    return frames.astype(np.int64), counts, returns, seconds
+    means = {"frames": frames.astype(np.int64), "episodes": counts, "return": returns, "seconds": seconds}
+    for name in logs.OUTCOMES:
+        if any(name in row for row in rows):
+            means[name] = np.bincount(position, [row.get(name, 0.0) for row in rows]) / counts
+    return means
 
 
 def load_results(root_dir: str | os.PathLike) -> Results:

@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from pisac.errors import InputError, warn
-from pisac.storage import files
+from pisac.storage import files, migration
 from pisac.storage.files import Damaged
 from pisac.storage.ledger import Ledger
 
-FORMAT_VERSION = 2  # The newest that can be read. A run is written in the oldest format that holds it.
+FORMAT_VERSION = 3
 _RESERVE_BYTES = 65_536
 # File managers and notebooks leave these in any folder that they open.
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", f"run.json{files.PARTIAL}")
 _DATA_FOLDERS = {"episodes", "images", "videos", "checkpoints", "snapshots", "plugins", "wandb"}
 _TYPES = {
-    int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size",
+    int: "format_version seed frames agent_steps gradient_steps budget_frames threads state_size action_choices",
     str: "kind status precision",
-    dict: "versions hardware modules eval_log contents",
-    list: "observation_shape action_minimum action_maximum module_folders warnings",
+    dict: "versions hardware modules eval_log contents fields",
+    list: "observation_shape action_minimum action_maximum module_folders warnings state_fields",
 }
 
 
@@ -85,7 +85,7 @@ class RunDir:
             raise InputError(
                 f"{self.root} has run format {version}, and this pisac reads up to {FORMAT_VERSION}. Upgrade pisac."
             )
-        return Record(self.record, record)
+        return Record(self.record, migration.record(record))
 
     def write_record(self, record: dict[str, Any]) -> None:
         files.write_text(self.record, json.dumps(record, indent=2) + "\n")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -33,22 +34,19 @@ def unquote(cell: str) -> str:
     return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
-class MissingColumn(InputError):
-    """The file may still be a table of another layout."""
-
-
 class Table:
     """A CSV file as a person or a spreadsheet may have saved it.
 
     It finds the header under title rows, whatever its letter case and separator, and skips empty rows.
     """
 
-    def __init__(self, path: Path, required: Sequence[str]) -> None:
+    def __init__(self, path: Path, *layouts: Sequence[str]) -> None:
+        """The file must have the columns of one of the `layouts`. The attribute `layout` is that one."""
         self.path = path
         lines = read_text(path, MAX_TABLE_BYTES).splitlines(keepends=True)
-        start, self._separator, self.header = self._find_header(lines, required)
+        start, self._separator, self.header, self.layout = self._find_header(lines, layouts)
         self._keys = [name.lower() for name in self.header]
-        if twice := [name for name in required if self._keys.count(name) > 1]:
+        if twice := [name for name in self.layout if self._keys.count(name) > 1]:
             raise InputError(f"{path} has two columns named '{twice[0]}'. Remove one.")
         reader = csv.reader(lines[start + 1 :], delimiter=self._separator, skipinitialspace=True)
         self._rows: list[tuple[int, list[str]]] = []
@@ -62,18 +60,21 @@ class Table:
         except csv.Error as error:
             raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}.") from None
 
-    def _find_header(self, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-        missing = list(required)
-        for index, line in enumerate(lines[:50]):
-            for separator in ",;\t|":
-                names = [
-                    name.strip()
-                    for name in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
-                ]
-                missing = min(missing, [name for name in required if name not in map(str.lower, names)], key=len)
-                if not missing:
-                    return index, separator, names
-        raise MissingColumn(f"{self.path} has no column '{missing[0]}'. Its header must name: {', '.join(required)}.")
+    def _find_header(
+        self, lines: list[str], layouts: Sequence[Sequence[str]]
+    ) -> tuple[int, str, list[str], Sequence[str]]:
+        """The header's line, separator, names and layout."""
+        closest = list(layouts[0])
+        for layout, (index, line), separator in itertools.product(layouts, enumerate(lines[:50]), ",;\t|"):
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+            names = [cell.strip() for cell in cells]
+            missing = [name for name in layout if name not in map(str.lower, names)]
+            if not missing:
+                return index, separator, names, layout
+            if layout == layouts[0]:
+                closest = min(closest, missing, key=len)
+        choices = "; or ".join(", ".join(layout) for layout in layouts)
+        raise InputError(f"{self.path} has no column '{closest[0]}'. Its header must name: {choices}.")
 
     @property
     def line_numbers(self) -> list[int]:

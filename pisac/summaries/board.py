@@ -16,8 +16,9 @@ from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util import tensor_util
 
+from pisac.hooks import Hook
 from pisac.storage.run_dir import RunDir
-from pisac.summaries.tracking import Point, Tracker, Trackers
+from pisac.summaries.tracking import Point, Trackers
 
 _PREFIX = "events.out.tfevents."
 
@@ -63,7 +64,7 @@ class Board:
     """Writes each tag at most once per step, also across restarts."""
 
     def __init__(
-        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, trackers: dict[str, Tracker]
+        self, folder: RunDir, flush_seconds: float, state: dict[str, Any] | None, trackers: dict[str, Hook]
     ) -> None:
         """Cuts the run's files back to `state`, which a checkpoint recorded, and opens a new one."""
         self._root = folder.root

@@ -1,18 +1,21 @@
 """The image summaries, and what each one shows."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from pisac.core import seeds
-from pisac.core.types import Array, Batch
+from pisac import seeds
+from pisac.core.types import Array
 from pisac.data.augmentations import apply_all
+from pisac.data.batch import Batch
 from pisac.data.dataset import Sampler
 from pisac.summaries.sheet import Picture
 
 _ROWS = 4
 _CROPS = 6
+_MOST_OF_A_SPAN = 10
 _MOST_NUMBERS = 4  # Of an action.
 _SIMILARITY = (
     "A bright diagonal means that each picks out its own. All white means collapse. "
@@ -100,17 +103,19 @@ def of_update(
     sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool, with_ceb: bool
 ) -> dict[str, Picture]:
     """By tag: the data of update `number` before and after augmenting, and what its objectives drew."""
-    row, replay = sampler.row, sampler.replay
-    stack, channels = row.frame_stack, replay.image_shape[2]
-    chosen = np.argsort(~np.asarray(batch.whole), kind="stable")[:_ROWS]
+    row, replay = dataclasses.replace(sampler.row, sequence_length=1), sampler.replay
+    stack, channels = row.frame_stack, row.image_shape[2]
+    chosen = np.argsort(~np.asarray(batch.inside)[:, stack], kind="stable")[:_ROWS]
     steps, pictures = sampler.steps(number)[chosen], {}
 
     def add(tag: str, tiles: Sequence[Sequence], columns: Sequence[str], rows: Sequence[str] = ()) -> None:
         pictures[tag] = Picture(*caption(tag), tiles, rows or [f"row {index}" for index in chosen], columns)
 
-    stored = replay.images(steps, replay.window(steps, stack + 1).length, 2 * stack + 1)
-    views = {view: _unstacked(np.asarray(images)[chosen], channels) for view, images in batch.views.items()}
-    future = next((views[view] for view, offset in row.offsets.items() if offset == stack), stored[:, stack:-1])
+    offsets = np.minimum(replay.inside(steps, stack + 1).sum(axis=1, keepdims=True), np.arange(1 - stack, stack + 2))
+    stored = replay.observed("image", steps, offsets)
+    stacks = {view: np.asarray(images)[chosen] for view, images in batch.images.items()}
+    views = {view: _unstacked(images, channels) for view, images in stacks.items() if images.ndim == 4}
+    future = next((views[view] for view, offset in row.views.items() if offset == stack), stored[:, stack:-1])
     actions, rewards = np.asarray(batch.actions)[chosen], np.asarray(batch.rewards)[chosen]
     add(
         "overview/timeline",
@@ -125,13 +130,16 @@ def of_update(
         ],
     )
     add("replay/filtered", list(stored), _times(stack + 1, 2 * stack + 1))
-    plain = row.gather(replay, steps).views["x0"]
+    plain = row.gather(replay, steps)["images"]["x0"]
     draws = [row.draw(seeds.derive(number, crop), len(steps))["x0"] for crop in range(_CROPS)]
     crops = np.stack([plain, *(apply_all(row.augmentations, plain, each) for each in draws)], axis=1)
     add("replay/random_crops", list(crops[..., -channels:]), ["stored", *(f"draw {n + 1}" for n in range(_CROPS))])
-    for view, tiles in views.items():
-        offset = row.offsets[row.copies[view][0] if view in row.copies else view]
-        add(f"{'ceb' if with_ceb else 'views'}/{view}", tiles, _times(offset, stack))
+    for view, images in stacks.items():
+        tag, at = f"{'ceb' if with_ceb else 'views'}/{view}", row.offsets(view)
+        if view in views:
+            add(tag, views[view], _times(int(at), stack))
+        else:  # Of a span, the newest image of each stack.
+            add(tag, list(images[:, :_MOST_OF_A_SPAN, ..., -channels:]), list(map(_time, at[:_MOST_OF_A_SPAN])))
 
     drawn = {tag: _unstacked(images, channels) for tag, images in reported.items()}
     for tag, tiles in drawn.items():

@@ -2,22 +2,23 @@
 
 import collections
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from pisac.core.types import Position
 from pisac.errors import InputError
+from pisac.hooks import Hook
 from pisac.storage import files, logs, media
 from pisac.storage.logs import COUNTERS, TRAIN_COLUMNS
 from pisac.storage.run_dir import RunDir
 from pisac.summaries.board import Board
 from pisac.summaries.pictures import file_name
 from pisac.summaries.sheet import Picture
-from pisac.summaries.tracking import Tracker
 
 _RECENT_EPISODES = 10
+_AVERAGES = {"return": "AverageReturn", "length": "AverageEpisodeLength", "success": "Success", "cost": "Cost"}
 # Signs of trouble, which are left out while they are 0.
 _ONLY_IF_SEEN = ("Objectives/skipped", "Train/PhysicsFaults")
 
@@ -42,27 +43,22 @@ def effective_rank(features: np.ndarray) -> float:
     return float(np.exp(-np.sum(shares * np.log(shares)))) if len(shares) else 0.0
 
 
+def averages(episodes: Collection[dict[str, float]]) -> dict[str, float]:
+    """The means of episodes' totals, by their metrics' names. A total that only some episodes have is 0 in the rest."""
+    return {
+        metric: float(np.mean([totals.get(name, 0.0) for totals in episodes]))
+        for name, metric in _AVERAGES.items()
+        if any(name in totals for totals in episodes)
+    }
+
+
 def _worth_logging(metrics: dict[str, float]) -> dict[str, float]:
     return {tag: value for tag, value in metrics.items() if value or tag not in _ONLY_IF_SEEN}
 
 
-class Means:
-    """Running means by tag. `totals` is plain data, for the checkpoint."""
-
-    def __init__(self, totals: dict[str, list[float]]) -> None:
-        self.totals = totals
-
-    def add(self, values: dict[str, float]) -> None:
-        for tag, value in values.items():
-            total = self.totals.setdefault(tag, [0.0, 0])
-            total[0] += value
-            total[1] += 1
-
-    def read(self, reset: bool = True) -> dict[str, float]:
-        means = _worth_logging({tag: total / count for tag, (total, count) in self.totals.items()})
-        if reset:
-            self.totals = {}
-        return means
+def _means(sums: dict[str, list[float]]) -> dict[str, float]:
+    """From each tag's [total, count]."""
+    return _worth_logging({tag: total / count for tag, (total, count) in sums.items()})
 
 
 class Recorder:
@@ -71,16 +67,14 @@ class Recorder:
     def __init__(self, folder: RunDir, position: Position, action_repeat: int, state: dict[str, Any]) -> None:
         self._folder, self._position, self._action_repeat, self._saved = folder, position, action_repeat, state
         self._train, self._eval = logs.of_run(folder, state, self.frames)
-        self._for_csv, self._for_board = Means(state.get("csv_means", {})), Means(state.get("board_means", {}))
+        self._for_csv, self._for_board = state.get("csv_means", {}), state.get("board_means", {})  # For `_means`.
         self._recent = collections.deque(state.get("recent_episodes", []), _RECENT_EPISODES)
         self._last_log = state.get("last_log", [0, 0.0])
         self.eval_return: float | None = state.get("eval_return")
         self.event_files = list(state.get("board", {}).get("sizes", ()))
         self.pretraining = False
 
-    def open(
-        self, flush_seconds: float, config_text: str, labels: dict[str, Any], trackers: dict[str, Tracker]
-    ) -> None:
+    def open(self, flush_seconds: float, config_text: str, labels: dict[str, Any], trackers: dict[str, Hook]) -> None:
         self._started = time.monotonic() - self._saved.get("seconds", 0.0)
         self._train.open()
         self._eval.open()
@@ -100,8 +94,8 @@ class Recorder:
             "eval_rows": self._eval.rows,
             "train_checksum": self._train.checksum,
             "eval_checksum": self._eval.checksum,
-            "csv_means": self._for_csv.totals,
-            "board_means": self._for_board.totals,
+            "csv_means": self._for_csv,
+            "board_means": self._for_board,
             "recent_episodes": list(self._recent),
             "last_log": self._last_log,
             "eval_return": self.eval_return,
@@ -123,19 +117,23 @@ class Recorder:
 
     @property
     def train_return(self) -> float | None:
-        return self._recent[-1][0] if self._recent else None
+        return self._recent[-1]["return"] if self._recent else None
 
     def add_update(self, metrics: dict[str, float]) -> None:
-        self._for_csv.add(metrics)
-        self._for_board.add(metrics)
+        for sums in (self._for_csv, self._for_board):
+            for tag, value in metrics.items():
+                total, count = sums.get(tag, (0.0, 0))
+                sums[tag] = [total + value, count + 1]
 
-    def add_episode(self, total_reward: float, steps: int) -> None:
-        self._recent.append([total_reward, steps])
+    def add_episode(self, totals: dict[str, float]) -> None:
+        self._recent.append(totals)
 
     def summarize(self, histograms: dict[str, Any], reset: bool = True) -> None:
         """Writes the updates' means since the last time to TensorBoard."""
-        for tag, value in self._for_board.read(reset).items():
+        for tag, value in _means(self._for_board).items():
             self._write_of_update("scalar", tag, value)
+        if reset:
+            self._for_board = {}
         for tag, values in histograms.items():
             self._write_of_update("histogram", tag, np.asarray(values))
 
@@ -160,21 +158,29 @@ class Recorder:
             metrics["frames_per_second"] = (self.frames - self._last_log[0]) / max(now - self._last_log[1], 1e-9)
             self._last_log = [self.frames, now]
         if self._recent:
-            returns, lengths = zip(*self._recent)
-            metrics["Train/LatestReturn"] = returns[-1]
-            metrics["Train/AverageReturn"] = float(np.mean(returns))
-            metrics["Train/AverageEpisodeLength"] = float(np.mean(lengths))
+            metrics["Train/LatestReturn"] = self._recent[-1]["return"]
+            metrics |= {f"Train/{name}": value for name, value in averages(self._recent).items()}
             self._write_return("Train", metrics["Train/AverageReturn"])
         for tag, value in metrics.items():
             self.board.write("scalar", tag, value, self.step)
-        row = {tag: float(f"{value:.8g}") for tag, value in (metrics | self._for_csv.read()).items()}
+        row = {tag: float(f"{value:.8g}") for tag, value in (metrics | _means(self._for_csv)).items()}
+        self._for_csv = {}
         self._train.append([counters | row])
         self.board.flush()
         return row
 
-    def evaluation(self, returns: list[float], metrics: dict[str, float], video: list[np.ndarray]) -> None:
+    def evaluation(self, episodes: list[dict[str, float]], video: list[np.ndarray]) -> dict[str, float]:
+        """Writes down the totals of an evaluation's episodes, and returns its metrics."""
+        returns = [totals["return"] for totals in episodes]
+        metrics = averages(episodes) | {"ReturnStddev": float(np.std(returns))}
+        columns = ["return", *(name for name in logs.OUTCOMES if any(name in totals for totals in episodes))]
         counters = self._counters()
-        self._eval.append([counters | {"episode": index, "return": total} for index, total in enumerate(returns)])
+        self._eval.append(
+            [
+                counters | {"episode": index} | {name: totals.get(name, 0.0) for name in columns}
+                for index, totals in enumerate(episodes)
+            ]
+        )
         for name, value in metrics.items():
             self.board.write("scalar", f"Eval/{name}", value, self.step)
         self.board.write("histogram", "Eval/ReturnHistogram", returns, self.step)
@@ -183,6 +189,7 @@ class Recorder:
         if video[0].size:
             files.write_bytes(self._folder.claim(self._folder.video(self.step)), data := media.gif(video))
             self.board.write("video", "AverageReturn/video", data, self.step, "The evaluation's first episode.")
+        return metrics
 
     def _counters(self) -> dict[str, float]:
         values = (self.frames, self._position.agent_steps, self._position.gradient_steps)

@@ -6,22 +6,17 @@ a tracker was handed, as a line of JSON: [tracker, tag, step].
 
 import json
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
+from pisac.hooks import Hook
 from pisac.storage import files
 from pisac.storage.run_dir import RunDir
 
 Point = tuple[str, str, Any, int]  # (kind, tag, value, step)
 
 
-class Tracker(Protocol):
-    points_kept: int | None
-
-    def write(self, kind: str, tag: str, value: Any, step: int) -> None: ...
-
-
 class Trackers:
-    def __init__(self, folder: RunDir, trackers: dict[str, Tracker], earlier_points: Iterable[Point]) -> None:
+    def __init__(self, folder: RunDir, trackers: dict[str, Hook], earlier_points: Iterable[Point]) -> None:
         """A tracker that tells its `points_kept` gets those of the `earlier_points` that it lacks."""
         self._trackers, self._path = trackers, folder.root / ".tracked"
         self._last_steps: dict[tuple[str, str], int] = {}  # By tracker and tag.

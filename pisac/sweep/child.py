@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from pisac import launch, machine
-from pisac.config import sources, users_code
+from pisac.config import checks, sources, users_code
 from pisac.errors import InputError, describe, exit_status
 from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
@@ -102,16 +102,16 @@ def most_devices(points: list[Point]) -> int:
 
 def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> dict[str, Any]:
     """Adds its findings to `checked`, and returns the settings that have a say in the arm's results."""
-    from pisac.training import continuation, record, run
+    from pisac.training import continuation, record, start
 
     config, ignored = seeds[0].config(), ["random_seed"]
     if all(RunDir(point.folder).record.exists() for point in seeds):
         # The run that these started from may be gone by now. Each run checks the setting when it resumes.
         config += sources.plain("the sweep", init_encoder_from=None)
         ignored.append("init_encoder_from")
-    with run.prepare(RunDir(seeds[0].folder), config) as made:
+    with start.prepare(RunDir(seeds[0].folder), config) as made:
         checked["memory"] = max(checked["memory"], sum(made.source.model.bytes_needed.values()))
-        checked["warnings"] += made.warnings
+        checked["warnings"] += start.warnings_of(made)
         code, older = record.make(made.config, made.source, None)["modules"], collections.defaultdict(list)
         for point in seeds:
             folder = RunDir(point.folder)
@@ -125,7 +125,9 @@ def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> dict[str, Any]:
                 checked["finished"].append(point.folder)
             for module in users_code.edited(code, stored["modules"]):
                 older[module].append(point.name)
-        learned = made.settings_in_effect() | {"init_encoder_from": seeds[0].config().get("init_encoder_from")}
+        idle = checks.idle_settings(made.settings, made.source.model.settings_read)
+        learned = {key: value for key, value in made.config.in_force().items() if sources.short_key(key) not in idle}
+        learned["init_encoder_from"] = seeds[0].config().get("init_encoder_from")
     checked["warnings"] += [
         f"The code of {module} has changed since {', '.join(names)} ran. Runs from now on may learn differently."
         for module, names in older.items()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import tensorflow as tf
 from tf_agents.networks import network
 
+from pisac.agent import variables
 from pisac.config.settings import Settings
-from pisac.core import variables
-from pisac.encoders.relu import NoEncoder
+from pisac.encoders import MLP
 from pisac.errors import InputError
 from pisac.storage import checkpoints, snapshots
 from pisac.storage.run_dir import RunDir
@@ -18,10 +18,12 @@ from pisac.training import footprint
 class Encoders:
     """Makes the forward encoder at once, and others on request."""
 
-    def __init__(self, settings: Settings, replay_steps: int | None) -> None:
+    def __init__(self, settings: Settings, state_size: int, replay_steps: int | None) -> None:
         self._settings, self._replay_steps = settings, replay_steps
         height, width, channels = settings.image_shape
         self.input_spec = tf.TensorSpec((height, width, channels * settings.frame_stack), tf.uint8, "pixels")
+        if settings.inputs == "state":
+            self.input_spec = tf.TensorSpec([state_size], name="state")
         self.sizes = (0, 0)  # The forward encoder's values per image, and its weights, where it tells them.
         self.feature_dim = 0
         self._made: list[network.Network] = []
@@ -29,9 +31,9 @@ class Encoders:
 
     def make(self, ctor: Callable | None = None, learned: bool = False) -> network.Network:
         s, name = self._settings, f"encoder{len(self._made)}"
-        ctor = NoEncoder if s.inputs == "state" else ctor or s.e_ctor
+        ctor = MLP if s.inputs == "state" else ctor or s.e_ctor
         with variables.seeded(s.seed, name), variables.untrainable(s.freeze_encoder or not learned):
-            encoder = ctor(self.input_spec, output_dim=s.conv_feature_dim, name=name)
+            encoder = ctor(self.input_spec, output_dim=s.conv_feature_dim if s.has_encoder else 0, name=name)
             if not self._made and (activations := getattr(encoder, "activation_sizes", None)):
                 self.sizes = sum(activations), activations[-1] * s.conv_feature_dim
                 if self._replay_steps is not None:
@@ -56,7 +58,7 @@ class Encoders:
     def start_from(self, run: str) -> str:
         """Gives all encoders the weights of that run's forward encoder, and returns a hash of those."""
         try:
-            weights = checkpoints.under("forward_encoder/", snapshots.read(RunDir(run)).variables)
+            weights = checkpoints.under("forward_encoder/", snapshots.read(RunDir(run))[1])
         except InputError as error:
             raise InputError(f"init_encoder_from: {error}") from None
         for encoder in self._made:

@@ -1,36 +1,52 @@
 """Estimates a run's memory, so that one that cannot fit is refused before any is taken."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+
+import numpy as np
 
 from pisac import machine
 from pisac.config.settings import Settings
+from pisac.core.types import Field
 from pisac.data import dataset
+from pisac.data.rows import RowFormat
 from pisac.errors import InputError
 
 _LIBRARIES, _WORKER = 1.0e9, 0.7e9
 _REPLAY, _WORKERS = "the replay (replay_buffer_capacity)", "the workers (num_envs)"
-_BATCH = "the batches (batch_size, updates_per_call)"
+_BATCH = "the batches (batch_size)"
 _SHARE_OF_A_CARD = 0.8  # The rest is for cuDNN's workspace, and for what the allocator wastes.
-_COPIES_OF_A_VIEW = dataset.PREFETCH + 2  # Beside those in use: those waiting, and two while one is made.
+_COPIES_OF_A_VIEW = dataset.PREFETCH + 3  # The one in use, those waiting, and two while one is made.
 _COPIES_OF_A_WEIGHT = 9  # Three encoders, two optimisers' two moments, a gradient, and a checkpoint being written.
 _LARGEST_WEIGHT = 2**27  # Values in one tensor.
 _BYTES_PER_VALUE = 4 * 6  # Of any weight: itself, two moments, and the three again in a checkpoint being written.
 
 
 def estimate(
-    settings: Settings, replay_steps: int, activations: int = 0, weights: int = 0, views: Collection[str] = ("x0", "x1")
+    settings: Settings,
+    replay_steps: int,
+    activations: int = 0,
+    weights: int = 0,
+    row: RowFormat | None = None,
+    fields: dict[str, Field] | None = None,
 ) -> dict[str, float]:
-    """Bytes by use. `activations` counts the encoder's values per image, and `weights` its parameters."""
-    image = math.prod(settings.image_shape)
-    observation = image * settings.frame_stack
-    crops = sum(view.startswith("x0") for view in views)  # Their activations are kept for the backward pass.
-    copies = _COPIES_OF_A_VIEW + settings.updates_per_call
-    row = observation * len(views) * copies + 4 * crops * (observation + 3 * activations)
-    contrastive = 4 * 10 * settings.batch_size**2 if settings.has_objectives else 0
+    """Bytes by use. `activations` counts the encoder's values per image, and `weights` its parameters.
+
+    Before the parts are built there are no `row` and `fields`, and the estimate is the least that any would need.
+    """
+    step = math.prod(settings.image_shape)
+    observation = step * settings.frame_stack
+    rows, stacks = settings.batch_size, {"x0": 1, "x1": 1}
+    if row and fields:
+        stacks = {view: row.offsets(view).size for view in (*row.views, *row.copies)}
+        step = sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields.values())
+    # The activations of these are kept for the backward pass.
+    trained = sum(count for view, count in stacks.items() if view.startswith("x0"))
+    row_bytes = observation * sum(stacks.values()) * _COPIES_OF_A_VIEW + 4 * trained * (observation + 3 * activations)
+    contrastive = 4 * 10 * rows**2 if settings.has_objectives else 0
     return {
-        _REPLAY: replay_steps * (image + 64),
-        _BATCH: settings.batch_size * row + contrastive,
+        _REPLAY: replay_steps * (step + 16),
+        _BATCH: rows * row_bytes + contrastive,
         "the encoders (frame_shape, conv_feature_dim)": 4 * _COPIES_OF_A_WEIGHT * weights,
         _WORKERS: _WORKER * settings.num_envs if settings.num_envs > 1 else 0,
         "the libraries": _LIBRARIES,

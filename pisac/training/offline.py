@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pisac.config import sources, syntax, tasks
 from pisac.config.registry import ActiveConfig
 from pisac.config.settings import TARGET, Settings
@@ -17,11 +19,12 @@ from pisac.data.replay import Replay
 from pisac.envs import atari
 from pisac.errors import InputError, warn
 from pisac.storage import datasets
-from pisac.storage.run_dir import RunDir
+from pisac.storage.run_dir import Record, RunDir
 from pisac.summaries.progress import Display
-from pisac.training import build, footprint, hooks, loop, workers
-from pisac.training.experience import Source
-from pisac.training.hooks import Call, RunView
+from pisac.training import build, evaluate, footprint, record, routines, workers
+from pisac.training.plan import Plan
+from pisac.training.routines import Routine
+from pisac.training.run import Run, Source
 
 _OF_THE_IMAGES = ("action_repeat", "render_quality", "distractor", "distractor_strength")
 _OF_THE_ENVIRONMENT = ("pisac.dm_control_env.load", "pisac.gym_env.load", "pisac.distractors.Background")
@@ -56,14 +59,20 @@ def load(
     samplers, replay_of, to_agents = [], dict[int, Replay](), data.action_map(spaces, s.task)
     for numbers in parts:
         steps = [data.steps[number] for number in numbers]
-        if max(steps) <= model.row.steps:
-            raise InputError(f"The episodes are too short to learn from: one needs over {model.row.steps} steps.")
-        samplers.append(build.sampler(s, model, sum(steps), loop.Plan(0, sum(steps), pretraining_updates=2**62)))
+        if max(steps) <= (needed := model.learner.row.reach):
+            raise InputError(f"The episodes are too short to learn from: one needs over {needed} steps.")
+        samplers.append(build.sampler(s, model, sum(steps), Plan(0, sum(steps), pretraining_updates=2**62)))
         replay_of |= dict.fromkeys(numbers, samplers[-1].replay)
     with Display("episodes", len(data.steps)) as display:
         for number, episode in enumerate(data):
             display.show(number, None, "loading")
-            replay_of[number].add_episode(episode._replace(actions=to_agents(episode.actions)))
+            replay, length = replay_of[number], data.steps[number]
+            episode["action"] = to_agents(episode["action"])
+            if s.inputs == "state":
+                episode["image"] = np.zeros((length + 1, *s.image_shape), np.uint8)
+            # What another agent recorded means nothing to this one.
+            episode |= {name: np.zeros((length, *shape)) for name, shape in model.learner.agent.records.items()}
+            replay.add_episode(episode)
     return samplers
 
 
@@ -134,7 +143,7 @@ class Offline(Source):
         data: datasets.Dataset,
         config: ActiveConfig,
         folder: RunDir,
-        precision: str | None,
+        stored: Record | None,
         resources: contextlib.ExitStack,
     ) -> None:
         s, total = config.settings, sum(data.steps)
@@ -147,29 +156,29 @@ class Offline(Source):
                 f"inputs={s.inputs!r} needs states of {spaces.state_size} numbers, and the episodes' have "
                 f"{data.state_size}. Learn from their images, with inputs='pixels'."
             )
-        self.model = build.model(s, spaces, total, precision)
-        self.plan = self.model.plan
-        if (agent := self.model.learner.agent).on_policy:
+        spaces = spaces.with_fields([name for name, field in spaces.fields.items() if data.fields.get(name) == field])
+        spaces = record.with_stored_fields(spaces, stored)
+        self.model = build.model(s, spaces, total, stored["precision"] if stored else None)
+        agent = self.model.learner.agent
+        if agent.on_policy:
             raise InputError(f"{type(agent).__name__} learns only from its own fresh steps. Use --config offline.")
         (self.sampler,) = load(s, self.model, data, spaces, [range(len(data.steps))])
-        evaluate = hooks.Evaluate(s, resources.enter_context(workers.environments(config)), self.model.policy)
-        resources.enter_context(contextlib.closing(evaluate.evaluator))
-        every = evaluate.every_updates = s.frames_per_eval if s.eval_env_interval is None else s.eval_env_interval
-        evaluate.every_frames = 0
-        self.hooks = {
-            "pictures": hooks.DrawPictures(loop.Interval(every, 1)),
-            "log": Call(lambda run: hooks.log_row(run, {}), updates=s.summary_interval),
-            "evaluate": evaluate,
-            "snapshot": Call(hooks.snapshot, updates=every, at_end=True),
-            "checkpoint": Call(lambda run: run.save(), updates=every, at_end=True),
+        make_environment = resources.enter_context(workers.environments(config))
+        pool = evaluate.pool(make_environment, resources)
+        every = s.frames_per_eval if s.eval_env_interval is None else s.eval_env_interval
+        self.hooks = routines.of_updates(self.model.learner, every) | {
+            "log": Routine(routines.log_row, updates=s.summary_interval),
+            "evaluate": Routine(functools.partial(routines.evaluation, pool), updates=every, at_end=True),
+            "snapshot": Routine(routines.snapshot, updates=every, at_end=True),
+            "checkpoint": Routine(Run.save, updates=every, at_end=True),
         }
         self.facts = {
             "renderer": build.renderer_name(s),
-            "budget_updates": self.plan.updates,
-            "episodes_hash": data.digest,
+            "budget_updates": self.model.plan.updates,
+            "episodes_hash": data.digest(spaces.fields),
             "episodes_return": data.mean_return,
         }
         self._data = data
 
-    def start(self, run: RunView) -> None:
+    def start(self, run: Run) -> None:
         run.display.say(self._data.summary())

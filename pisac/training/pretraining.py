@@ -2,21 +2,24 @@
 
 import contextlib
 import dataclasses
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from pisac import seeds
+from pisac.agent import variables
 from pisac.config.registry import ActiveConfig
-from pisac.core import seeds, variables
-from pisac.core.types import Batch
 from pisac.data import dataset
+from pisac.data.batch import Batch
 from pisac.errors import InputError
 from pisac.learner import seeded_noise
 from pisac.storage.datasets import Dataset
-from pisac.storage.run_dir import RunDir
-from pisac.training import build, footprint, hooks, loop, offline
-from pisac.training.experience import Source
-from pisac.training.hooks import Call, RunView
+from pisac.storage.run_dir import Record, RunDir
+from pisac.training import build, footprint, offline, routines
+from pisac.training.plan import Plan, falls_on
+from pisac.training.routines import Routine
+from pisac.training.run import Run, Source
 
 _HELD_OUT_EVERY = 10
 _HELD_OUT_BATCHES = 4
@@ -31,7 +34,7 @@ class Pretraining(Source):
         data: Dataset,
         config: ActiveConfig,
         folder: RunDir,
-        precision: str | None,
+        stored: Record | None,
         resources: contextlib.ExitStack,
     ) -> None:
         s = self._settings = config.settings
@@ -46,48 +49,51 @@ class Pretraining(Source):
             raise InputError("Pretraining needs an auxiliary objective, freeze_encoder=False and inputs='pixels'.")
         footprint.check(footprint.estimate(s, total))
         spaces = data.own_spaces()
-        self.plan = loop.Plan(agent_steps=0, random_steps=0, pretraining_updates=s.initial_feature_step)
+        plan = Plan(agent_steps=0, random_steps=0, pretraining_updates=s.initial_feature_step)
         # No agent learns here, so none is refused for the kind of its actions.
-        self.model = build.model(s, dataclasses.replace(spaces, discrete=False), total, precision, self.plan)
+        continuous = dataclasses.replace(spaces, choices=0)
+        self.model = build.model(s, continuous, total, stored["precision"] if stored else None, plan)
         spared = numbers[::-_HELD_OUT_EVERY]  # Every tenth, counting back from the last.
         trained = [number for number in numbers if number not in spared]
         self.sampler, held_out = offline.load(s, self.model, data, spaces, [trained, spared])
         self._held_out = self._whole_rows(held_out)
         self._measure = tf.function(self._objectives_on, autograph=False)
-        self.facts = {"task": None, "episodes_hash": data.digest, "budget_updates": self.plan.updates}
+        self.facts = {"task": None, "episodes_hash": data.digest(), "budget_updates": plan.updates}
         every = s.summary_interval
-        self.hooks = {
-            "pictures": hooks.DrawPictures(loop.Interval(every, 1)),
-            "log": Call(self._log, updates=every),
-            "snapshot": Call(hooks.snapshot, updates=every, at_end=True),
-            "checkpoint": Call(lambda run: run.save(), updates=every, at_end=True),
-            "closing row": Call(self._close_log, at_end=True),
+        self.hooks = routines.of_updates(self.model.learner, every) | {
+            "log": Routine(self._log, updates=every),
+            "snapshot": Routine(routines.snapshot, updates=every, at_end=True),
+            "checkpoint": Routine(Run.save, updates=every, at_end=True),
+            "closing row": Routine(self._close_log, at_end=True),
         }
 
-    def _whole_rows(self, sampler: dataset.Sampler) -> list[Batch]:
-        """The same few batches serve every measurement, so that its changes are the encoder's."""
-        row, steps = sampler.row, np.arange(sampler.replay.steps)
-        whole = steps[sampler.replay.window(steps, row.steps).length >= row.whole_steps]
-        generator, size = seeds.generator(sampler.seed, "held out"), sampler.batch_size
-        picks = [generator.choice(whole, size, replace=len(whole) < size) for _ in range(_HELD_OUT_BATCHES)]
-        drawn = [row.draw(number, size) for number in range(_HELD_OUT_BATCHES)]
-        return [row.augment(row.gather(sampler.replay, pick, each), each) for pick, each in zip(picks, drawn)]
+    def _whole_rows(self, sampler: dataset.Sampler) -> list[dict[str, Any]]:
+        """The arrays of a few batches that serve every measurement, so that its changes are the encoder's."""
+        row, replay, size = sampler.row, sampler.replay, sampler.row.rows
+        whole = np.flatnonzero(replay.inside(np.arange(replay.steps), self.model.learner.whole_steps)[:, -1])
+        generator, batches = seeds.generator(sampler.seed, "held out"), []
+        for number in range(_HELD_OUT_BATCHES):
+            draws = row.draw(number, size)
+            arrays = row.gather(replay, generator.choice(whole, size, replace=len(whole) < size), draws)
+            batches.append(arrays | {"images": row.augment(arrays["images"], draws)})
+        return batches
 
-    def _log(self, run: RunView) -> None:
+    def _log(self, run: Run) -> None:
         state = variables.named(self.model.learner.objectives)
         before = variables.read(state)  # A user's batch norm would learn from held-out data.
         measured = [self._measure(batch) for batch in self._held_out]
         variables.assign(state, before)
         metrics = {f"HeldOut/{tag}": float(np.mean([each[tag] for each in measured])) for tag in measured[0]}
-        hooks.log_row(run, metrics)
+        routines.log_row(run, metrics)
         run.display.say(f"{run.position.gradient_steps:>9,} updates: held-out loss {metrics['HeldOut/Loss']:.4f}")
 
-    def _close_log(self, run: RunView) -> None:
+    def _close_log(self, run: Run) -> None:
         """It comes after the last checkpoint, so an extended run drops this row, and logs as an unbroken one."""
-        if run.position.gradient_steps not in loop.Interval(self._settings.summary_interval, 1):
+        if not falls_on(run.position.gradient_steps, self._settings.summary_interval):
             self._log(run)
 
-    def _objectives_on(self, batch: Batch) -> dict[str, tf.Tensor]:
+    def _objectives_on(self, arrays: dict[str, Any]) -> dict[str, tf.Tensor]:
         learner, noise = self.model.learner, seeded_noise(self._settings.seed, tf.constant(0, tf.int64))
+        batch = Batch(learner.row, **arrays)
         loss, outputs = learner.objectives_loss(learner.forward_encoder(batch.views["x0"])[0], batch, noise)
         return {"Loss": loss} | {tag: value for output in outputs.values() for tag, value in output.metrics.items()}

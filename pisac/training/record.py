@@ -10,19 +10,21 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import pisac
 from pisac import machine
 from pisac.config import schedules, sources, users_code
 from pisac.config.registry import ActiveConfig
 from pisac.config.settings import TARGET
 from pisac.config.syntax import format_value
-from pisac.data.resident import ResidentImages
+from pisac.core.types import Field, Spaces
 from pisac.errors import InputError, Interrupted, RunFailed, describe, users_line
 from pisac.storage import contents as hashing
 from pisac.storage import finish
-from pisac.storage.run_dir import Record, RunDir
+from pisac.storage.run_dir import FORMAT_VERSION, Record, RunDir
 from pisac.training import runtime
-from pisac.training.experience import Source
+from pisac.training.run import Source
 
 _PACKAGES = (
     "tensorflow",
@@ -35,7 +37,7 @@ _PACKAGES = (
     "gin-config",
 )
 _SOURCE = Path(pisac.__file__).resolve().parent
-_CODE_FOLDERS = ("agents", "core", "data", "encoders", "envs", "objectives", "training")
+_CODE_FOLDERS = ("agent", "agents", "core", "data", "encoders", "envs", "objectives", "training")
 
 
 def _git_commit() -> str | None:
@@ -66,22 +68,25 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
     fresh = {"kind": source.kind, "task": s.task, "seed": s.seed, "variant": None, "grid": {}, "warnings": []}
     fresh |= {"frames": 0, "agent_steps": 0, "gradient_steps": 0, "latest_return": None}
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    fits_first_format = s.inputs == "pixels" and s.num_envs == 1 and not (s.episodes or model.spaces.discrete)
+    spaces = model.spaces
     return {
-        "format_version": 1 if fits_first_format else 2,
         **fresh,
         **{key: value for key, value in (stored or {}).items() if key != "traceback"},
+        "format_version": FORMAT_VERSION,
         "status": "running",
         "reason": None,
-        "observation_shape": list(model.encoders.input_spec.shape),
-        "state_size": model.spaces.state_size,
-        "action_minimum": model.policy.acting.action_spec.minimum.tolist(),
-        "action_maximum": model.policy.acting.action_spec.maximum.tolist(),
-        "discrete_actions": model.spaces.discrete,
-        "precision": model.learner.options.precision,
+        "observation_shape": [*s.image_shape[:2], s.image_shape[2] * s.frame_stack],
+        "state_size": spaces.state_size,
+        "action_minimum": np.asarray(spaces.action_minimum, np.float32).tolist(),
+        "action_maximum": np.asarray(spaces.action_maximum, np.float32).tolist(),
+        "discrete_actions": spaces.discrete,
+        "action_choices": spaces.choices,
+        "fields": {name: field._asdict() for name, field in spaces.fields.items()},
+        "state_fields": list(spaces.state_fields),
+        "precision": model.learner.precision,
         "device": runtime.device_name(),
-        "compiler": "XLA" if model.learner.options.xla else "TensorFlow's graph" if s.use_tf_functions else "none",
-        "replay": "device" if source.sampler.assembly is ResidentImages else "host",
+        "compiler": "XLA" if model.learner.xla else "TensorFlow's graph" if s.use_tf_functions else "none",
+        "replay": "device" if source.sampler.resident else "host",
         **source.facts,
         "versions": {"pisac": pisac.__version__, "python": platform.python_version(), **versions},
         "hardware": {"cpu": machine.cpu_name(), "architecture": platform.machine(), "gpus": runtime.gpu_names()},
@@ -92,6 +97,18 @@ def make(config: ActiveConfig, source: Source, stored: Record | None) -> dict[st
         "module_folders": folders,
         "observers": config.observers(),
     }
+
+
+def spaces_of(stored: Record) -> Spaces:
+    """The task as the run knew it, with no simulator."""
+    fields = {name: Field(**field | {"shape": tuple(field["shape"])}) for name, field in stored["fields"].items()}
+    bounds = stored["action_minimum"], stored["action_maximum"]
+    return Spaces(*bounds, stored["state_size"], stored["action_choices"], fields, stored["state_fields"])
+
+
+def with_stored_fields(spaces: Spaces, stored: Record | None) -> Spaces:
+    """A run keeps to the fields that it began with, since its episodes hold no others."""
+    return spaces.with_fields(list(stored["fields"])) if stored else spaces
 
 
 def contents(config: ActiveConfig) -> dict[str, str]:
@@ -134,8 +151,12 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
             f"{folder.root} holds a run that learns differently: {'; '.join(differences)}. "
             f"To continue it, use --config {folder.config}; otherwise choose a new folder."
         )
-    reached = (source.plan.agent_steps, source.plan.updates) <= (stored["agent_steps"], stored["gradient_steps"])
-    finished = stored["status"] == "finished" and (reached or config.settings.stops_at(stored["latest_return"]))
+    plan = source.model.plan
+    reached = (plan.agent_steps, plan.updates) <= (stored["agent_steps"], stored["gradient_steps"])
+    stopped = stored.get("stopped_with_budget") == (plan.agent_steps or plan.updates)
+    finished = stored["status"] == "finished" and (
+        reached or stopped or config.settings.stops_at(stored["latest_return"])
+    )
     if finished:
         finish.check_files(folder)
     return finished

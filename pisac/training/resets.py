@@ -1,12 +1,16 @@
 """Periodic resets of the agent (Nikishin et al., 2022), which keep the encoder and the replay."""
 
+import dataclasses
+import functools
+
 import gin
 
+from pisac.agent import variables
 from pisac.config.values import Count, Fraction
-from pisac.core import variables
 from pisac.errors import InputError, suggest
+from pisac.hooks import Hook
 from pisac.training import build
-from pisac.training.hooks import Hook, RunView
+from pisac.training.run import Run
 
 
 @gin.configurable(module="pisac.hooks")
@@ -24,15 +28,15 @@ class Resets(Hook):
     ) -> None:
         self.every_frames, self._groups, self._share = every_frames, groups, share
 
-    def check(self, run: RunView) -> None:
+    def check(self, run: Run) -> None:
         known = run.learner.agent.groups
         for group in self._groups or ():
             if group not in known:
                 raise InputError(f"Resets.groups: the agent has no group '{group}'. {suggest(group, known)}")
 
-    def __call__(self, run: RunView) -> None:
-        learner, acting = run.learner, run.policy.acting
-        fresh = build.agent(run.settings, acting.feature_dim, acting.action_spec, acting.discrete, "reset", run.frames)
+    def __call__(self, run: Run) -> None:
+        learner, seeded = run.learner, functools.partial(variables.seeded, run.settings.seed, "reset", run.frames)
+        fresh = build.agent(dataclasses.replace(run.policy.parts.context, seeded=seeded))
         for group in learner.agent.groups if self._groups is None else self._groups:
             attributes = learner.agent.groups[group].attributes
             weights, new = learner.variables_of(group), variables.of_attributes(fresh, attributes, "agent")

@@ -11,8 +11,9 @@ import gin
 from PIL import Image
 
 from pisac.errors import InputError
+from pisac.hooks import Hook
 from pisac.storage.run_dir import RunDir
-from pisac.training.hooks import Hook, RunView
+from pisac.training.run import Run
 
 _BLOCK_BYTES = 32_768
 _HEADER = struct.Struct("<IHB")  # Checksum, length and kind of a piece.
@@ -39,7 +40,7 @@ class WandB(Hook):
         self._wandb = wandb
         self._options: dict[str, Any] = {"project": project, "entity": entity, "mode": mode}
 
-    def start(self, run: RunView) -> None:
+    def start(self, run: Run) -> None:
         root = run.folder.root.resolve()
         earlier = Path(self.state.get("folder", ""))
         is_copy = earlier != root and RunDir(earlier).record.exists()

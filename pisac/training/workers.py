@@ -1,9 +1,10 @@
-"""Environments in processes of their own. Run as a module, this is one such process."""
+"""Environments in processes of their own. Run as a module, this is one such process.
 
-import collections
+The standard library's process pools would import the user's main script again, and let Ctrl-C reach the workers.
+"""
+
 import contextlib
 import dataclasses
-import functools
 import itertools
 import os
 import queue
@@ -13,13 +14,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from pisac.config import registry, sources, syntax
-from pisac.config.settings import FIELDS, TARGET, TASK, Settings
-from pisac.core.types import Spaces
+from pisac.config.settings import FIELDS, TARGET, TASK
+from pisac.core.types import Step
 from pisac.envs.pixels import PixelEnvironment
 from pisac.errors import InputError, RunFailed, collected_warnings, describe, users_line, warn
 from pisac.training import build
@@ -27,15 +28,8 @@ from pisac.training import build
 _CLOSING_SECONDS = 5
 
 
-class _Reply(NamedTuple):
-    value: Any = None
-    seen: Any = None  # The environment's time step, image, state and count of faults.
-    warnings: tuple[str, ...] = ()
-    error: str | None = None
-
-
 class _Worker:
-    """Answers requests in order. It holds any number of environments, which are told apart by their keys."""
+    """A process that holds any number of environments, told apart by their keys, and answers requests in order."""
 
     def __init__(self, config: sources.Config) -> None:
         self._connection, theirs = Pipe()
@@ -48,78 +42,53 @@ class _Worker:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         theirs.close()
-        self._replies: dict[int, collections.deque[_Reply]] = collections.defaultdict(collections.deque)
+        self._replies: dict[int, tuple] = {}  # An environment has one request under way at most.
         self._connection.send(config)
 
-    def send(self, key: int, method: str, *arguments: Any) -> None:
-        with self._alive():
-            self._connection.send((key, method, arguments))
+    def ask(self, key: int, request: str, *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # `answer` tells why the process is gone.
+            self._connection.send((key, request, arguments))
 
-    def receive(self, key: int) -> _Reply:
-        while not self._replies[key]:
-            with self._alive():
-                of, reply = self._connection.recv()
-            self._replies[of].append(_Reply(*reply))
-        return self._replies[key].popleft()
-
-    @contextlib.contextmanager
-    def _alive(self) -> Iterator[None]:
+    def answer(self, key: int) -> Any:
         try:
-            yield
+            while key not in self._replies:
+                self._replies |= self._connection.recv()
         except (EOFError, OSError):
             status = self._process.wait()
             cause = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
             raise RunFailed(f"An environment's worker process ({self._process.pid}) died {cause}.") from None
+        value, warnings, error = self._replies.pop(key)
+        for message in warnings:
+            warn(message)
+        if error:
+            raise RunFailed(error)
+        return value
 
     def close(self) -> None:
         self._connection.close()
         self._process.wait()
 
 
-class _Remote:
-    """Stands in for a `PixelEnvironment`, as far as collection and evaluation use one."""
+class _RemoteEnvironment:
+    """Stands in for a `PixelEnvironment`, as far as a `Driver` uses one."""
 
     def __init__(self, worker: _Worker, key: int) -> None:
-        self._worker, self._key, self.faults = worker, key, 0
-        self.spaces: Spaces = self._call("make")
+        self._worker, self._key = worker, key
+        worker.ask(key, "make")
+        self.spaces = worker.answer(key)
 
-    def seed(self, seed: int) -> None:
-        self._call("seed", seed)
+    def start(self, seed: int) -> Step:
+        self._worker.ask(self._key, "start", seed)
+        return self.receive()
 
-    def reset(self) -> Any:
-        self._call("reset")
-        return self._time_step
+    def send(self, action: np.ndarray, draw: bool = True) -> None:
+        self._worker.ask(self._key, "step", action, draw)
 
-    def begin_step(self, action: np.ndarray) -> None:
-        self._worker.send(self._key, "step", action)
-
-    def step(self, action: np.ndarray) -> Any:
-        """Waits for the step that `begin_step` began."""
-        self._receive()
-        return self._time_step
-
-    def fast_forward(self, actions: np.ndarray) -> Any:
-        return self._call("fast_forward", actions)
-
-    def current_time_step(self) -> Any:
-        return self._time_step
+    def receive(self) -> Step:
+        return self._worker.answer(self._key)
 
     def close(self) -> None:
         """The worker closes its environments when it ends."""
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        self._worker.send(self._key, method, *arguments)
-        return self._receive()
-
-    def _receive(self) -> Any:
-        reply = self._worker.receive(self._key)
-        for message in reply.warnings:
-            warn(message)
-        if reply.error:
-            raise RunFailed(reply.error)
-        if reply.seen:
-            self._time_step, self.image, self.state, self.faults = reply.seen
-        return reply.value
 
 
 @contextlib.contextmanager
@@ -142,60 +111,51 @@ def environments(config: registry.ActiveConfig) -> Iterator[Callable[[], PixelEn
 
         def make() -> PixelEnvironment:
             key = next(keys)
-            return cast(PixelEnvironment, _Remote(workers[key % len(workers)], key))
+            return cast(PixelEnvironment, _RemoteEnvironment(workers[key % len(workers)], key))
 
         yield make
 
 
-class _Server:
-    def __init__(self, config: sources.Config, resources: contextlib.ExitStack) -> None:
-        self._config, self._resources, self._made = config, resources, dict[int, PixelEnvironment]()
-
-    @functools.cached_property
-    def _settings(self) -> Settings:
-        return self._resources.enter_context(registry.activate(self._config, stored_run=True)).settings
-
-    def answer(self, key: int, method: str, arguments: tuple) -> _Reply:
-        if method == "make":
-            try:
-                self._made[key] = self._resources.enter_context(contextlib.closing(build.environment(self._settings)))
-            except InputError as error:
-                hint = "With num_envs above 1, a task's own code must lie in a module that a worker can import."
-                raise InputError(f"{describe(error)} {hint}") from None
-            return _Reply(self._made[key].spaces)
-        environment = self._made[key]
-        value = getattr(environment, method)(*arguments)
-        if method == "seed":
-            return _Reply()
-        seen = environment.current_time_step(), environment.image, environment.state, environment.faults
-        return _Reply(value if method == "fast_forward" else None, seen)
+def _listen(connection: Connection, requests: queue.SimpleQueue) -> None:
+    """However the run ends, its end of the pipe closes. The process then ends, even if its environment hangs."""
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            requests.put(connection.recv())
+    requests.put(None)
+    threading.Event().wait(_CLOSING_SECONDS)
+    os._exit(1)
 
 
-def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A scheduler sends it to every process, and the run wants to save.
+def _serve(connection: Connection, resources: contextlib.ExitStack) -> None:
     requests: queue.SimpleQueue = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
+    config, made = requests.get(), dict[int, PixelEnvironment]()
 
-    def listen() -> None:
-        """However the run ends, its end of the pipe closes. The process then ends, even if its environment hangs."""
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                requests.put(connection.recv())
-        requests.put(None)
-        threading.Event().wait(_CLOSING_SECONDS)
-        os._exit(1)
+    def make(key: int) -> Any:
+        try:
+            settings = resources.enter_context(registry.activate(config, stored_run=True)).settings
+            made[key] = resources.enter_context(contextlib.closing(build.environment(settings)))
+        except InputError as error:
+            hint = "With num_envs above 1, a task's own code must lie in a module that a worker can import."
+            raise InputError(f"{describe(error)} {hint}") from None
+        return made[key].spaces
 
-    threading.Thread(target=listen, daemon=True).start()
-    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
-        server = _Server(requests.get(), stack)
-        for key, method, arguments in iter(requests.get, None):
-            # The run gives the warnings, each once.
-            with collected_warnings(silent=True) as warnings:
-                try:
-                    reply = server.answer(key, method, arguments)
-                except Exception as error:
-                    reply = _Reply(error=describe(error) + users_line(error))
-            connection.send((key, tuple(reply._replace(warnings=tuple(warnings)))))
+    def step(key: int, action: np.ndarray, draw: bool) -> Step:
+        made[key].send(action, draw)
+        return made[key].receive()
+
+    handlers: dict[str, Callable] = {"make": make, "start": lambda key, seed: made[key].start(seed), "step": step}
+    for key, request, arguments in iter(requests.get, None):
+        value = problem = None
+        with collected_warnings(silent=True) as warnings:  # The run gives them, each once.
+            try:
+                value = handlers[request](key, *arguments)
+            except Exception as error:
+                problem = describe(error) + users_line(error)
+        connection.send({key: (value, list(warnings), problem)})
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A scheduler sends it to every process, and the run wants to save.
+    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
+        _serve(Connection(int(sys.argv[1])), stack)

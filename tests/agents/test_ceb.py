@@ -1,16 +1,17 @@
 """CEB's loss and each of its switches, on two rows with a z of one number."""
 
 import math
+import types
 
 import gin
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import random_batch, tiny_model
+from helpers import random_batch, tiny_model, with_steps
 from scipy import special, stats
 from tf_agents.networks import network
 
-from pisac.core import variables
+from pisac.agent import variables
 
 BETA, SMOOTHING = 0.25, 0.6
 X0, ACTIONS, REWARDS = np.float32([[0], [2]]), np.float32([[[1]], [[-2]]]), np.float32([[1, 4], [3, 1]])
@@ -45,7 +46,7 @@ def ceb(*assignments):
     views = {
         view: np.uint8(level)[:, None, None, None] * np.ones((16, 16, 3), np.uint8) for view, level in levels.items()
     }
-    return objective, random_batch(model)._replace(views=views, actions=ACTIONS, rewards=REWARDS)
+    return objective, with_steps(random_batch(model), views, action=ACTIONS, reward=REWARDS)
 
 
 def output_of(objective, batch):
@@ -102,7 +103,7 @@ def test_each_switch_changes_its_own_term(assignment, expected):
 def test_the_generative_ratio_trades_the_contrastive_term_for_the_decoders_errors(items, reward_error):
     objective, batch = ceb("ceb_generative_ratio=0.25", f"ceb_generative_items={items}")
     objective.pixel_decoder = lambda z: tf.fill([2, 16, 16, 3], 0.5)
-    objective.reward_decoder = lambda z: z
+    objective.reward_decoder = types.SimpleNamespace(stack=[])
     pixel_error = 16 * 16 * ((0.5 - 1 / 255) ** 2 + 0.5**2) / 2
     expected = plain_loss() + 0.25 * (predictive(Z, Y0) + pixel_error + reward_error)
     assert float(output_of(objective, batch).loss) == pytest.approx(expected, rel=1e-5)
@@ -114,5 +115,5 @@ def test_with_the_target_encoder_the_future_lies_a_stack_ahead_whatever_n_step_i
     model = tiny_model(*options)
     objective, batch = model.learner.objectives["CEB"], random_batch(model)
     (view,) = [name for name, images in batch.views.items() if images is objective.future(batch)]
-    assert (model.row.offsets[view], view == "y0") == (stack, own_view)
+    assert (model.learner.row.views[view], view == "y0") == (stack, own_view)
     assert not any("backward_encoder" in name for name in variables.named(objective))

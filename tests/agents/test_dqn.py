@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from by_hand import EAGER, THREE, constant, in_every_row, make_update
-from helpers import random_batch, tiny_model
+from by_hand import EAGER, THREE, constant, in_every_row, make_update, shares_of_actions
+from helpers import random_batch, tiny_model, with_steps
 
+from pisac.core.types import Field
 from pisac.errors import InputError
 
 # By view: a state's value, and the three actions' advantages.
@@ -23,10 +24,7 @@ def dqn(*assignments):
 
 def test_dqn_lets_the_online_network_choose_and_the_target_judge():
     model = dqn("target_update_tau=1", "target_update_period=2")
-    actions = np.eye(3, dtype=np.float32)[[0, 1] * 4][:, None].repeat(3, axis=1)
-    batch = random_batch(model)._replace(
-        actions=actions, n_step_reward=np.float32([1, 4.5] * 4), discount=np.float32([1, 0] * 4)
-    )
+    batch = with_steps(random_batch(model), action=np.eye(3)[[0, 1] * 4], reward=[1, 4.5] * 4, discount=[1, 0] * 4)
     model.learner.step.assign(1)
     # Targets of 1 + 0.5·6 against 2, and at a terminal 4.5 against 4.
     assert model.learner.update(batch).metrics["Losses/critic_loss"] == pytest.approx(((2 - 0.5) + 0.5**2 / 2) / 2)
@@ -38,22 +36,30 @@ def test_dqn_lets_the_online_network_choose_and_the_target_judge():
 
 def test_dqn_clips_each_of_the_n_rewards():
     model = dqn("DQN.clip_rewards=True", "n_step=2")
-    batch = random_batch(model)._replace(
-        actions=np.tile(np.float32([1, 0, 0]), (8, 3, 1)),
-        future_rewards=np.float32([[7, -3]] * 8),
-        discount=np.full(8, 0.5, np.float32),
-    )
+    batch = with_steps(random_batch(model), action=[[1, 0, 0]] * 8, reward=[[7, -3]] * 8, discount=[[1, 1]] * 8)
     assert model.learner.update(batch).metrics["DQN/td_error"] == pytest.approx(abs(1 - 0.5 + 0.25 * 6 - 2), abs=1e-5)
 
 
 @pytest.mark.parametrize(("step", "epsilon"), [(0, 1.0), (5000, 0.525), (10**6, 0.05)])
 def test_dqn_explores_evenly_as_often_as_its_schedule_says(step, epsilon):
     agent, features = dqn().learner.agent, tf.zeros([20_000, 6])
-    noise = tf.random.stateless_normal([20_000, 3], [1, 2])
     expected = [epsilon / 3, 1 - 2 * epsilon / 3, epsilon / 3]
-    assert np.mean(agent.act(features, noise, step, True), axis=0) == pytest.approx(expected, abs=0.012)
+    assert shares_of_actions(agent, {"features": features}, step, True) == pytest.approx(expected, abs=0.012)
     assert agent.distribution(features[:1], step).probs[0].numpy() == pytest.approx(expected, abs=1e-6)
-    assert np.mean(agent.act(features, 0 * noise, step, False), axis=0).tolist() == [0, 1, 0]
+    assert shares_of_actions(agent, {"features": features}, step, False).tolist() == [0, 1, 0]
+
+
+def test_dqn_takes_only_legal_moves_when_it_acts_and_in_its_target():
+    model = tiny_model("agent_ctor=@DQN", *EAGER, **THREE, fields={"legal": Field((3,), observed=True)})
+    agent = model.learner.agent
+    constant(agent.critic, [3, 10, 12, 11])  # Q is 2, 4, 3.
+    constant(agent.target_critic, [5, 9, 6, 0])  # Q is 9, 6, 0.
+    inputs = {"features": tf.zeros([20_000, 6]), "legal": tf.constant([[1.0, 0, 1]])}
+    assert shares_of_actions(agent, inputs, 0, True) == pytest.approx([0.5, 0, 0.5], abs=0.012)
+    assert shares_of_actions(agent, inputs, 0, False).tolist() == [0, 0, 1]
+    steps = {"action": [[1, 0, 0]] * 8, "reward": [1] * 8, "discount": [1] * 8, "legal": [[[1, 1, 1], [1, 0, 0]]] * 8}
+    metrics = model.learner.update(with_steps(random_batch(model), **steps)).metrics
+    assert metrics["DQN/td_error"] == pytest.approx(1 + 0.5 * 9 - 2, abs=1e-5)
 
 
 def dqn_on_features(*assignments):

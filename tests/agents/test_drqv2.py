@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import quirks  # noqa: F401  (ConstantActor)
 import tensorflow as tf
-from helpers import random_batch, tiny_model
+from helpers import random_batch, tiny_model, with_steps
+from tf_agents.trajectories import time_step
 
+from pisac.agent import losses, variables
 from pisac.config import sources
-from pisac.core import losses, variables
 
 
 @gin.configurable
@@ -31,7 +32,7 @@ def one_update(*assignments, noise):
         critic.slope.assign(slope)
     learner.noise = lambda name, shape: tf.fill(shape, noise)
     ones = np.ones(8, np.float32)
-    batch = random_batch(model)._replace(actions=np.full((8, 3, 1), 0.5, np.float32), n_step_reward=ones, discount=ones)
+    batch = with_steps(random_batch(model), action=0.5 * ones, reward=ones, discount=ones)
     return learner.update(batch).metrics, agent
 
 
@@ -70,7 +71,7 @@ def test_noise_falls_linearly_and_actions_stay_within_uneven_bounds():
 def test_svea_averages_the_critics_loss_over_the_weak_and_the_strong_view(agent):
     def critic_loss(extra, **views):
         model = tiny_model(f"agent_ctor=@{agent}", "learn_ceb=False", "use_tf_functions=False", *extra)
-        return model.learner.update(batch._replace(views=views)).metrics["Losses/critic_loss"]
+        return model.learner.update(with_steps(batch, views)).metrics["Losses/critic_loss"]
 
     batch = random_batch(tiny_model())
     weak, strong, following = (batch.views[name] for name in ("x0", "y0", "x1"))
@@ -131,7 +132,7 @@ def test_drq_bc_weighs_q_by_its_own_size_and_without_q_is_behaviour_cloning():
         "summarize_grads_and_vars=True",
     )
     batch = random_batch(model)
-    greedy = model.policy.act(batch.views["x0"], np.zeros((8, 2)))
+    greedy = model.policy.action(time_step.restart(batch.views["x0"], 8)).action
     log = model.learner.update(batch)
     assert log.metrics["Losses/imitation_loss"] == pytest.approx(np.mean((greedy - batch.actions[:, 0]) ** 2))
     assert "actor/forward_encoder/convs/0/kernel" in log.gradients and "critic" not in model.learner.optimizers

@@ -4,13 +4,14 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import random_batch, tiny_model
+from helpers import random_batch, tiny_model, with_steps
 from tf_agents.agents.sac import tanh_normal_projection_network
 from tf_agents.networks import network
 
+from pisac.agent import variables
 from pisac.agents import SacAgent
 from pisac.agents.recent import RecentTransitions
-from pisac.core import variables
+from pisac.data.batch import Batch
 
 RATES = ("critic_learning_rate", "actor_learning_rate", "alpha_learning_rate", "feature_lr")
 PARTS = (
@@ -138,7 +139,7 @@ def test_padded_rows_count_for_nothing_in_ceb(extra):
     batch = random_batch(padded, whole=[1, 1, 1, 1, 1, 0, 0, 0])
     noise = np.random.default_rng(0).normal(size=(8, 5)).astype(np.float32)
     padded.learner.noise = small.learner.noise = lambda name, shape: noise[: shape[0]]
-    expected = small.learner.update(tf.nest.map_structure(lambda array: array[:5], batch)).metrics
+    expected = small.learner.update(Batch(batch.row, **tf.nest.map_structure(lambda x: x[:5], batch.arrays()))).metrics
     assert padded.learner.update(batch).metrics == pytest.approx(expected, rel=2e-3, abs=1e-4)
 
 
@@ -189,11 +190,11 @@ def test_extra_updates_train_actor_and_critics_on_stored_features_and_leave_the_
 
 
 def test_recent_transitions_are_drawn_whole_from_the_last_sixteen_batches():
-    model = eager_model()
-    recent, batch = RecentTransitions(8, 1, 2), random_batch(model)
+    model = eager_model("conv_feature_dim=1")
+    recent, batch = RecentTransitions(model.policy.parts.context), random_batch(model)
     for number in range(1, 21):
         column = np.full(8, number, np.float32)
-        recent.add(column[:, None], batch._replace(n_step_reward=2 * column, discount=3 * column), -column[:, None])
+        recent.add(column[:, None], with_steps(batch, reward=2 * column, discount=3 * column), -column[:, None])
         drawn = [recent.sample(model.learner.noise, str(stream)) for stream in range(30)]
         features, _, reward, discount, following = (np.concatenate(field).ravel() for field in zip(*drawn))
         assert set(features) == set(range(max(1, number - 15), number + 1))
@@ -241,6 +242,6 @@ def test_each_views_feature_is_followed_by_that_views_state():
     model = tiny_model(
         "agent_ctor=@StateReader", "inputs=both", "learn_ceb=False", "use_tf_functions=False", state_size=1
     )
-    batch = random_batch(model)._replace(states={"x0": np.full((8, 1), 5, "f"), "x1": np.full((8, 1), 7, "f")})
+    batch = with_steps(random_batch(model), state=[[5, 7]] * 8)
     metrics = model.learner.update(batch).metrics
     assert [metrics[name] for name in ("x0", "x1", "target x1")] == [5, 7, 7]

@@ -6,7 +6,7 @@ import pytest
 
 import pisac
 from pisac.config import sources
-from pisac.training import run
+from pisac.training import start
 
 TINY = """
 frame_shape=(8, 8, 3)
@@ -76,7 +76,7 @@ gymnasium.register("DiscreteCue-v0", Cue, max_episode_steps=EPISODE_STEPS, kwarg
 
 
 def final_return(folder, task, *assignments):
-    run.train(folder, sources.from_command(f"gym:{task}-v0", [], [*TINY.strip().splitlines(), *assignments], seed=0))
+    start.train(folder, sources.from_command(f"gym:{task}-v0", [], [*TINY.strip().splitlines(), *assignments], seed=0))
     return pisac.load_results(folder).final_return
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from scipy import stats
 
-from pisac.core import losses
+from pisac.agent import losses
 from pisac.summaries.recorder import effective_rank
 
 ALL = tf.constant([True, True, True])

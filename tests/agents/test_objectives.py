@@ -6,10 +6,10 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import random_batch, tiny_model
+from helpers import random_batch, tiny_model, with_steps
 
+from pisac.agent import variables
 from pisac.agents import SacAgent
-from pisac.core import variables
 from pisac.core.balance import GradientBalance
 from pisac.objectives import Objective, Output
 
@@ -20,7 +20,8 @@ def make(name, *assignments):
     """The objective, and a batch of two rows with features of size 2 and actions of size 1."""
     sizes = ("batch_size=2", "conv_feature_dim=2", "learn_ceb=False", f"objectives=[@{name}]")
     model = tiny_model(*sizes, *assignments, minimum=[-1.0], maximum=[1.0])
-    return model.learner.objectives[name], random_batch(model)
+    objective = model.learner.objectives[name]
+    return objective, random_batch(model).for_part(objective)
 
 
 def giving(*outputs):
@@ -48,7 +49,7 @@ def test_spr_rolls_its_own_prediction_forward_and_leaves_out_steps_past_the_epis
     spr.model = lambda x: x[:, :2] + x[:, 2:] * [0, 1]  # The action moves the second coordinate.
     spr.projection = spr.predictor = spr.slow_projection = lambda x: x
     spr.slow_encoder = giving([[1, 0], [-5, 0]], [[0, 2], [9, 9]])
-    batch = batch._replace(future_actions=np.float32([[[1], [-1]], [[0], [0]]]), valid=VALID)
+    batch = with_steps(batch, action=[[1, -1], [0, 0]], inside=VALID)
     # Row 0 goes to (1, 1) and (1, 0): 45° and 90° off. Row 1 stays at (1, 0), 180° off, and then ends.
     expected = (1 - math.sqrt(0.5) + 1 + 2) / 3
     assert float(spr.loss(tf.constant([[1.0, 0], [1, 0]]), batch, None).loss) == pytest.approx(expected)
@@ -61,7 +62,7 @@ def test_sprs_slow_networks_start_as_copies_and_follow():
     kernel.assign_add(tf.ones_like(kernel))
     spr.after_update(None)
     np.testing.assert_allclose(slow, start + 0.25, atol=1e-6)
-    assert list(spr.views.values()) == [1, 2, 3, 4, 5] and not slow.trainable
+    assert list(spr.views.values()) == [1, 2, 3, 4, 5] and not variables.trainable(spr.slow_projection)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_reward_prediction_is_a_squared_error_within_the_episode(relative, expec
     objective, batch = make("RewardPrediction", *(f"RewardPrediction.{option}" for option in options))
     set_kernel(objective.head, [[1, 0], [0, 0], [0, 0], [0, 1]])  # The first feature, then the second action.
     actions, rewards = np.float32([[[0], [3]], [[0], [0]]]), np.float32([[1, 3], [2, 0]])
-    batch = batch._replace(future_actions=actions, future_rewards=rewards, valid=VALID)
+    batch = with_steps(batch, action=actions, reward=rewards, inside=VALID)
     # The predictions are (0, 3, 0). The rewards are (1, 3, 2), or (−1, 1, 0)·√1.5 once standardised.
     assert float(objective.loss(tf.zeros([2, 2]), batch, None).loss) == pytest.approx(expected, rel=1e-4)
 
@@ -81,7 +82,7 @@ def test_inverse_dynamics_is_the_squared_error_of_the_first_action():
     objective, batch = make("InverseDynamics", "InverseDynamics.hidden=()")
     set_kernel(objective.head, [[-1], [0], [1], [0]])  # How far the first feature moved.
     object.__setattr__(objective._context, "forward_encoder", giving([[2, 7], [0, 7]]))
-    batch = batch._replace(actions=np.float32([[[1], [9], [9]], [[1], [9], [9]]]))
+    batch = with_steps(batch, action=[[1, 9, 9], [1, 9, 9]])
     assert float(objective.loss(tf.constant([[1.0, 5], [1, 5]]), batch, None).loss) == (0 + 4) / 2
 
 
@@ -107,11 +108,11 @@ class PeekingAgent(SacAgent):
 def test_each_part_gets_its_own_horizon_noise_and_tags():
     horizons = ("a/Peeking.horizon=2", "b/Peeking.horizon=7")
     model = tiny_model("objectives=[@a/Peeking, @b/Peeking]", "agent_ctor=@PeekingAgent", *horizons)
-    cebs_noise = float(model.learner.noise("z", [1])[0])
+    cebs_noise = float(model.learner.noise("CEB/z", [1])[0])
     metrics = model.learner.update(random_batch(model)).metrics
     assert (metrics["steps"], metrics["Peeking_2/steps"], metrics["agent's steps"]) == (2, 7, 4)
     assert len({cebs_noise, metrics["z"], metrics["Peeking_2/z"]}) == 3
-    assert (model.row.offsets["ahead"], model.row.whole_steps, model.row.steps) == (2, 4, 7)
+    assert (model.learner.row.views["ahead"], model.learner.whole_steps, model.learner.row.steps) == (2, 4, 7)
 
 
 @pytest.mark.parametrize("learn_ceb", [True, False])
@@ -125,8 +126,15 @@ def test_ceb_can_be_listed_with_a_weight_like_any_other_objective(learn_ceb):
 
 
 def test_without_smoothing_y1_is_not_made_and_the_same_rows_are_whole():
-    smooth, plain = tiny_model().row, tiny_model("CEB.smooth_mode=None").row
-    assert (smooth.offsets.keys() - plain.offsets.keys(), plain.whole_steps) == ({"y1"}, smooth.whole_steps)
+    smooth, plain = tiny_model().learner, tiny_model("CEB.smooth_mode=None").learner
+    assert (smooth.row.views.keys() - plain.row.views.keys(), plain.whole_steps) == ({"y1"}, smooth.whole_steps)
+
+
+def test_a_part_that_looks_further_takes_no_rows_from_another():
+    model = tiny_model("objectives=[@SPR]", "SPR.horizon=6", "use_tf_functions=False")
+    batch = with_steps(random_batch(model), inside=np.arange(6) < np.arange(1, 9)[:, None])  # Rows of 1 to 8 steps.
+    masks = {name: batch.for_part(objective).whole.sum() for name, objective in model.learner.objectives.items()}
+    assert masks == {"CEB": 5, "SPR": 3}
 
 
 def test_ceb_on_the_target_encoder_equals_ceb_on_an_equal_backward_one_and_saves_its_pass():
@@ -136,10 +144,10 @@ def test_ceb_on_the_target_encoder_equals_ceb_on_an_equal_backward_one_and_saves
     batch, start = random_batch(joined), variables.named(apart.learner)
     variables.assign(variables.named(joined.learner), {name: start[name] for name in variables.named(joined.learner)})
     for _ in range(4):
-        expected = apart.learner.update(batch._replace(views=batch.views | {"y0": batch.views["x1"]})).metrics
+        expected = apart.learner.update(with_steps(batch, batch.views | {"y0": batch.views["x1"]})).metrics
         assert joined.learner.update(batch).metrics["CEB/Loss"] == pytest.approx(expected["CEB/Loss"], abs=1e-4)
         variables.assign(*(variables.named(model.learner.target_encoder) for model in (apart, joined)))
-    graph = tiny_model(*common, "CEB.use_target_encoder=True").learner.graph(True, True)._concrete.graph
+    graph = tiny_model(*common, "CEB.use_target_encoder=True").learner.trace(with_agent=True).traced.graph
     assert sum(op.type == "Conv2D" and op.name.startswith("encoder1") for op in graph.get_operations()) == 1
 
 

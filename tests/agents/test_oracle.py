@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 from helpers import FIXTURES, TWO_LAYERS, tiny_model
 
-from pisac.core import variables
-from pisac.core.types import Batch
+from pisac.agent import variables
+from pisac.data.batch import Batch
 from pisac.encoders import conv
 
 TOLERANCE = {"rtol": 1e-4, "atol": 2e-4}
@@ -54,27 +54,31 @@ def make_learner(oracle, extra):
     for optimizer in learner.optimizers.values():
         optimizer.epsilon = epsilon
     learner.noise = lambda name, shape: tf.gather(
-        np.stack([oracle[f"update{n}/noise/{name}"] for n in range(3)]), learner.step
+        np.stack([oracle[f"update{n}/noise/{name.removeprefix('CEB/')}"] for n in range(3)]), learner.step
     )
     return learner
 
 
-def make_batch(oracle, number, views):
+def make_batch(oracle, number, row):
     data = {key.rpartition("/")[2]: oracle[key] for key in oracle if key.startswith(f"update{number}/batch/")}
-    rewards = data["rewards"]
-    return Batch(
-        {view: data[view] for view in views},
-        data["actions"],
-        rewards,
-        rewards[:, 0],
-        data["discount"],
-        np.ones(8, bool),
-    )
+    window = {
+        "action": np.pad(data["actions"], [(0, 0), (0, 1), (0, 0)]),
+        "reward": data["rewards"],
+        "discount": data["discount"][:, None].repeat(4, axis=1),
+    }
+    images = {view: data[view] for view in row.views}
+    return Batch(row, images, window, np.ones((8, 4), bool), np.zeros(8, bool), np.zeros(8, np.int32))
 
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("default", "chunks"), ("options", "chunks"), ("default", "graph"), ("options", "eager"), ("options", "xla")],
+    [
+        ("default", "chunks"),
+        ("options", "chunks"),
+        ("default", "graph"),
+        ("options", "eager"),
+        pytest.param("options", "xla", marks=pytest.mark.slow),
+    ],
 )
 def test_three_updates_match_the_release(name, mode, monkeypatch):
     if mode == "chunks":
@@ -85,7 +89,7 @@ def test_three_updates_match_the_release(name, mode, monkeypatch):
     variables.assign(weights, section(oracle, "before/"))
 
     for number in range(3):
-        report = learner.update(make_batch(oracle, number, learner.options.batch_spec.views))
+        report = learner.update(make_batch(oracle, number, learner.row))
         for loss, tag in LOSSES.items():
             np.testing.assert_allclose(
                 report.metrics[tag], oracle[f"update{number}/loss/{loss}"], **TOLERANCE, err_msg=tag

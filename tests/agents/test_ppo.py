@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import quirks  # noqa: F401  (ConstantActor)
 import tensorflow as tf
-from by_hand import EAGER, THREE, constant, in_every_row, make_update
-from helpers import random_batch, tiny_model
+from by_hand import EAGER, THREE, constant, in_every_row, make_update, shares_of_actions
+from helpers import random_batch, tiny_model, with_steps
 
 from pisac.agents import ppo
-from pisac.core.types import Rollout
+from pisac.data.rollouts import Rollout
 from pisac.errors import InputError
 
 
@@ -19,7 +19,7 @@ def test_gae_bootstraps_at_a_time_limit_and_not_at_a_terminal_and_stops_at_both(
     last, discounts = np.zeros((3, 3), bool), np.ones((3, 3))
     last[1, 1:], discounts[1, 2] = True, 0
     rollout = Rollout(None, None, None, np.array([[1.0], [2.0], [3.0]]).repeat(3, axis=1), discounts, last)
-    found = ppo.advantages(rollout, np.ones((3, 3)), np.full((3, 3), 4.0), gamma=0.5, decay=0.5)
+    found = ppo.gae(rollout, np.ones((3, 3)), np.full((3, 3), 4.0), gamma=0.5, gae_lambda=0.5)
     # The errors are 2, 3 (1 at the terminal) and 4, and each step back multiplies by 0.25.
     assert found.T.tolist() == [[3, 4, 4], [2.75, 3, 4], [2.25, 1, 4]]
 
@@ -32,7 +32,7 @@ def reviewed_ppo(actions, **spaces):
     actions, features = np.float32(actions * 4)[:, None], np.zeros((8, 1, 6), np.float32)
     rewards = np.float32([[3], [1]] * 4)
     model.learner.agent.review(Rollout(features, features, actions, rewards, 0 * rewards, rewards > 0))
-    return model, random_batch(model)._replace(actions=actions.repeat(3, axis=1))
+    return model, with_steps(random_batch(model), action=actions)
 
 
 def test_ppo_clips_a_gain_and_keeps_a_loss():
@@ -44,9 +44,8 @@ def test_ppo_clips_a_gain_and_keeps_a_loss():
     assert metrics["Losses/actor_loss"] == pytest.approx(-(1.2 - 1.35) / 2, abs=1e-6)
     assert metrics["Losses/critic_loss"] == pytest.approx(0.5 * (2**2 + 0) / 2)
     assert metrics["PPO/entropy"] == pytest.approx(-sum(p * math.log(p) for p in (0.5, 0.45, 0.05)))
-    noise = tf.random.stateless_normal([20_000, 3], [1, 2])
-    drawn = model.learner.agent.act(tf.zeros([20_000, 6]), noise, 0, True)
-    assert np.mean(drawn, axis=0) == pytest.approx([0.5, 0.45, 0.05], abs=0.012)
+    shares = shares_of_actions(model.learner.agent, {"features": tf.zeros([20_000, 6])}, 0, True)
+    assert shares == pytest.approx([0.5, 0.45, 0.05], abs=0.012)
 
 
 def test_ppo_judges_a_continuous_action_before_its_tanh():

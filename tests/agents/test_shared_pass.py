@@ -1,11 +1,13 @@
 """The shared pass against a statement of it that uses the networks' weights, and none of the update's code."""
 
+import re
+
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from helpers import TWO_LAYERS, random_batch, tiny_model
 
-from pisac.core import variables
+from pisac.agent import variables
 
 tfd = tfp.distributions
 GAMMA, BETA, TAU, BACKWARD_TAU, CRITIC_WEIGHT = 0.9, 0.3, 0.25, 0.4, 0.2
@@ -42,13 +44,13 @@ def test_one_update_with_targets_that_differ_from_their_sources():
     w = {name: v for name, v in variables.named(learner).items() if not name.startswith(("optimizers", "step"))}
     for index, variable in enumerate(w.values()):
         variable.assign_add(0.1 * tf.random.stateless_normal(variable.shape, [7, index]))
-    noise = {name: learner.noise(name, [8, size]) for name, size in (("next_action", 2), ("actor", 2), ("z", 5))}
+    noise = {name: learner.noise(name, [8, size]) for name, size in (("next_action", 2), ("actor", 2), ("CEB/z", 5))}
     ceb, alpha = learner.objectives["CEB"], tf.exp(w["agent/log_alpha"])
 
     slow = learner.target_encoder(batch.views["x1"])[0]
     action, log_pi = sample(w, slow, noise["next_action"])
     soft_value = tf.reduce_min(values(w, "target_critics", slow, action), 0) - alpha * log_pi
-    target = batch.n_step_reward + GAMMA * batch.discount * soft_value
+    target = batch.rewards[:, 0] + GAMMA * batch.window["discount"][:, 0] * soft_value
     with tf.GradientTape() as tape:
         features = learner.forward_encoder(batch.views["x0"])[0]
         errors = values(w, "critics", features, batch.actions[:, 0]) - target
@@ -56,11 +58,11 @@ def test_one_update_with_targets_that_differ_from_their_sources():
         forward = tfd.MultivariateNormalDiag(*ceb.forward_head([features, batch.actions.reshape(8, -1)])[0])
         future = ceb.backward_encoder(batch.views["y0"])[0]
         backward = tfd.MultivariateNormalDiag(*ceb.backward_head([future, batch.rewards[:, :3]])[0])
-        z = forward.mean() + forward.stddev() * noise["z"]
+        z = forward.mean() + forward.stddev() * noise["CEB/z"]
         predictive = tf.linalg.diag_part(tf.nn.log_softmax(backward.log_prob(z[:, None]))) + np.log(8)
         ceb_loss = tf.reduce_mean(BETA * (forward.log_prob(z) - backward.log_prob(z)) - predictive)
         total = critic_loss + ceb_loss
-    trained = {name: v for name, v in w.items() if v.trainable and "actor" not in name and "alpha" not in name}
+    trained = {name: v for name, v in w.items() if not re.search("actor|alpha|target_|backward_encoder", name)}
     gradients, before = tape.gradient(total, trained), variables.read(w)
 
     report = learner.update(batch)

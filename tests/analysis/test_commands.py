@@ -15,8 +15,8 @@ from PIL import Image
 from tf_agents.trajectories import time_step
 
 import pisac
+from pisac import seeds
 from pisac.analysis import probes
-from pisac.core import seeds
 from pisac.storage import run_dir
 
 

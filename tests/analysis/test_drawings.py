@@ -3,9 +3,10 @@
 import numpy as np
 
 from pisac.analysis import plots
-from pisac.data import dataset
+from pisac.core.types import Field
+from pisac.data.dataset import Sampler
 from pisac.data.replay import Replay
-from pisac.data.rows import RowFormat
+from pisac.data.rows import RowFormat, Span
 from pisac.summaries import pictures
 
 
@@ -16,12 +17,15 @@ def test_a_constant_reward_has_one_colour_in_both_maps():
     assert trained == untrained
 
 
-def test_the_time_line_shows_a_discrete_action_as_its_number():
-    replay, image, state = Replay(30, (4, 4, 3), 6), np.zeros((4, 4, 3), np.uint8), np.zeros(0)
-    replay.start_episode(image, state)
-    for _ in range(30):
-        replay.add(np.eye(6)[5], -1.0, 1.0, image, state, last=False)
-    sampler = dataset.Sampler(replay, RowFormat({"x0": 0}, 1, 1, 0.9), 4, 20, 0, lambda update: 30)
+def test_the_time_line_shows_a_discrete_action_as_its_number_and_a_span_shows_each_steps_newest_image():
+    fields = {"action": Field((6,)), "reward": Field(), "discount": Field()}
+    replay = Replay(20, fields | {"image": Field((4, 4, 3), "uint8", observed=True)})
+    images = np.arange(9, dtype=np.uint8)[:, None, None, None] * np.ones((4, 4, 3), np.uint8)
+    replay.add_episode({"image": images, "action": np.eye(6)[[5] * 8], "reward": -np.ones(8), "discount": np.ones(8)})
+    row = RowFormat(2, {"x0": 0, "x1": 1, "ahead": Span(0, 3)}, fields, 2, 1, 0.9, (4, 4, 3))
+    sampler = Sampler(replay, row, 8, 0, lambda update: 8)
     for discrete, text in ((True, "no. 5\nr = −1.00"), (False, "+0.0 +0.0\n+0.0 +0.0\n…\nr = −1.00")):
-        timeline = pictures.of_update(sampler, 0, sampler.batch(0), {}, discrete, True)["overview/timeline"]
-        assert [row[1] for row in timeline.tiles] == [text] * 4
+        drawn = pictures.of_update(sampler, 0, sampler.batch(0), {}, discrete, True)
+        assert drawn["overview/timeline"].tiles[0][2] == text
+    start = sampler.steps(0)[0]
+    assert [tile.mean() for tile in drawn["ceb/ahead"].tiles[0]] == [start, start + 1, start + 2]

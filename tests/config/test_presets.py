@@ -8,7 +8,7 @@ from pisac.config import registry, sources
 from pisac.core.types import Spaces
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
-from pisac.training import build, run
+from pisac.training import build, start
 
 
 def in_force(configs, *assignments, task="cartpole-swingup", frames=None):
@@ -48,7 +48,7 @@ def test_ppo_gets_no_shifts_in_any_order(size):
 def test_svea_and_drq_change_the_agent_or_are_refused():
     def views(*configs, task="cartpole-swingup"):
         config = sources.from_command(task, ["debug", *configs], ["learn_ceb=False", "num_envs=1"])
-        with run.prepare(RunDir("unused"), config) as made:
+        with start.prepare(RunDir("unused"), config) as made:
             return made.learner.agent.views
 
     assert "x0_strong" in views("dqn", "svea", task="gym:CartPole-v1")
@@ -119,5 +119,5 @@ def test_spr_has_its_authors_weight_on_one_less_the_cosine():
 )
 def test_a_weight_that_adam_cancels_is_said_to_have_no_effect(assignments, cancelled):
     typed = [*assignments, "SPR.horizon=1", "use_tf_functions=False"]
-    with run.prepare(RunDir("unused"), sources.from_command("cartpole-swingup", ["debug", "spr"], typed)) as made:
-        assert any("weight has no effect" in warning for warning in made.warnings) == cancelled
+    with start.prepare(RunDir("unused"), sources.from_command("cartpole-swingup", ["debug", "spr"], typed)) as made:
+        assert any("weight has no effect" in warning for warning in start.warnings_of(made)) == cancelled

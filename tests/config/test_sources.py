@@ -10,7 +10,7 @@ from pisac.core.types import Spaces
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.sweep import points
-from pisac.training import build, run, runtime
+from pisac.training import build, runtime, start
 
 RELEASE_STYLE = """
 import gin.tf.external_configurables
@@ -34,12 +34,12 @@ BETA = 0.2
 
 
 def prepared(config):
-    return run.prepare(RunDir("unused"), config)
+    return start.prepare(RunDir("unused"), config)
 
 
 def warnings_of(config):
     with prepared(config) as made:
-        return made.warnings
+        return start.warnings_of(made)
 
 
 def test_settings_apply_in_the_documented_order(tmp_path):
@@ -62,6 +62,7 @@ STACKS = [
     ["dqn", "atari"],
     ["drqv2"],
     ["ppo"],
+    ["debug", "recurrent"],
 ]
 
 
@@ -136,11 +137,11 @@ def test_bindings_without_effect_get_a_warning_each():
         (["e_head_ctor=None", "ceb_feature_dim=3"], "must equal"),
         (["b_ctor=@wide/FRNConv", "wide/FRNConv.filters=(9, 9)"], "enc_ema_tau=None"),
         (["replay_buffer_capacity=1e11", "num_frames=1e12"], r"needs about [\d,.]+ GB of memory, and there are"),
-        (["batch_size=1e7"], r"GB for the batches \(batch_size, updates_per_call\)"),
+        (["batch_size=1e7"], r"GB for the batches \(batch_size\)"),
         (["dm_control_env.load.task_kwargs={'speed': 1}"], "unexpected keyword argument 'speed'"),
         (["SPR.weight=2"], "needs @SPR among"),
         (["distractor=colors+camra"], "Did you mean 'camera'"),
-        (["inputs=state"], "Add --config state"),
+        (["inputs=state"], "decoders draw images"),
         (["agent_ctor=@Actor"], "Actor must subclass pisac.agents.interface.Agent"),
         (["hooks=[@Resets]", "Resets.groups=[critics]"], "Did you mean 'critic'"),
         (["augmentations=[@Overlay]", "Overlay.folder=nowhere"], "not a folder with pictures"),
@@ -153,7 +154,7 @@ def test_bindings_without_effect_get_a_warning_each():
 )
 def test_bad_settings_are_refused_in_one_line_before_the_folder_is_made(assignments, message, tmp_path):
     with pytest.raises(InputError, match=message) as refusal:
-        run.train(tmp_path / "run", sources.from_command("cartpole-swingup", ["debug"], assignments))
+        start.train(tmp_path / "run", sources.from_command("cartpole-swingup", ["debug"], assignments))
     assert "\n" not in str(refusal.value)
     assert not (tmp_path / "run").exists()
 
@@ -189,10 +190,8 @@ def test_a_containers_limits_count(tmp_path):
 def test_auto_precision_follows_the_hardware_and_then_the_run(fast, expected, monkeypatch):
     monkeypatch.setattr(machine, "cpu_has_bfloat16", lambda: fast)
     with tiny_config("precision=auto") as active:
-        assert build.model(active.settings, Spaces([-1], [1])).learner.options.precision == expected
-        assert (
-            build.model(active.settings, Spaces([-1], [1]), precision="float32").learner.options.precision == "float32"
-        )
+        assert build.model(active.settings, Spaces([-1], [1])).learner.precision == expected
+        assert build.model(active.settings, Spaces([-1], [1]), precision="float32").learner.precision == "float32"
 
 
 @pytest.mark.parametrize(("repeat", "plan"), [(1, (4000, 4, 1)), (4, (1000, 1, 1)), (6, (667, 2, 3)), (8, (500, 1, 2))])

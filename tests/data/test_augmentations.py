@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,11 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage, special
 
+from pisac.core.types import Field
 from pisac.data import augmentations, rows
 from pisac.data.augmentations import ImageContext, apply_all
 from pisac.data.replay import Replay
 from pisac.errors import InputError
-from pisac.storage.episodes import Episode
 
 CONTEXT = ImageContext(height=10, width=12, channels=3, frame_stack=2, shift_pad=2)
 IMAGES = np.random.default_rng(0).integers(1, 256, (5, 10, 12, 6), np.uint8)
@@ -45,14 +47,21 @@ def test_a_stack_joins_its_images_channels_oldest_first(count, height, width, ch
 def test_rows_and_views_have_offsets_of_their_own_and_a_stack_and_a_copy_share_one():
     images = np.zeros((9, 11, 11, 1), np.uint8)
     images[:, 5, 5] = 100
-    replay, context = Replay(20, (11, 11, 1), 1), ImageContext(11, 11, 1, 3, 4)
-    replay.add_episode(Episode.of(images, actions=np.zeros((8, 1)), rewards=np.zeros(8), discounts=np.ones(8)))
-    copies = {"copy": ("x0", [augmentations.Intensity(context)])}
-    row = rows.RowFormat({"x0": 0, "again": 0}, 3, 1, 0.99, 0, [augmentations.RandomShift(context)], copies)
-    steps, parameters = np.full(2000, 3), row.draw(0, 2000)
-    views = row.augment(row.gather(replay, steps, parameters), parameters).views
-    in_tensorflow = apply_all(row.augmentations, row.gather(replay, steps).views["x0"], parameters["x0"])
-    np.testing.assert_array_equal(views["x0"], in_tensorflow)
+    replay, context = Replay(20, {"image": Field((11, 11, 1), "uint8", True)}), ImageContext(11, 11, 1, 3, 4)
+    replay.add_episode({"image": images, "action": np.zeros(8)})
+    row = rows.RowFormat(2000, {"x0": 0, "again": 0, "span": rows.Span(0, 2)}, {}, 3, 1, 0.99, (11, 11, 1))
+    copies = {"copy": rows.Copy("x0", [augmentations.Intensity(context)])}
+    row = dataclasses.replace(row, augmentations=[augmentations.RandomShift(context)], copies=copies)
+    steps, draws = np.full(2000, 3), row.draw(0, 2000)
+    views = row.augment(row.gather(replay, steps, draws)["images"], draws)
+    in_tensorflow = row.augment(row.gather(replay, steps)["images"], draws, as_stored=True)
+    tf.nest.map_structure(np.testing.assert_array_equal, views, in_tensorflow)
+    span = views.pop("span")
+    assert (span[:, 0] == span[:, 1]).all()
+    in_fours = dataclasses.replace(row, sequence_length=4)
+    drawn = in_fours.draw(0, 2000)
+    shared = np.reshape(in_fours.augment(in_fours.gather(replay, steps, drawn)["images"], drawn)["copy"], (500, 4, -1))
+    assert (shared == shared[:, :1]).all() and len(np.unique(shared[:, 0], axis=0)) > 300
     dots = {name: np.reshape(view, (2000, 121, 3)).argmax(axis=1) for name, view in views.items()}
     assert (dots["x0"] == dots["x0"][:, :1]).all()
     assert set(dots["x0"][:, 0]) == {11 * y + x for y in range(1, 10) for x in range(1, 10)}

@@ -150,6 +150,7 @@ def test_a_renderer_that_cannot_work_is_refused_with_the_fix(variables, message,
     assert message in line and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["tensorflow", "dm_control.suite"])
 def test_the_renderer_is_found_whatever_was_imported_first(first):
     code = f"import {first}; from pisac.envs.dm_control_env import load"

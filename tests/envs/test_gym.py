@@ -32,7 +32,7 @@ class Keyboard(Corridor):
     """Its reward is its action."""
 
     def __init__(self, render_mode, space=None):
-        self.render_mode, self.action_space = render_mode, space or gymnasium.spaces.MultiDiscrete([2, 2])
+        self.render_mode, self.action_space = render_mode, space or gymnasium.spaces.MultiDiscrete([2, 3])
 
     def step(self, action):
         assert action in self.action_space

@@ -69,9 +69,9 @@ def test_the_dummy_row_is_dropped_and_the_rest_lines_up(write, shapes):
         assert (data.steps, data.image_shape, data.action_dim) == ([steps for steps, _ in shapes], (4, 5, 3), 1)
         assert data.mean_return == pytest.approx(np.mean([steps * (steps + 1) / 2 for steps, _ in shapes]))
         for episode, (steps, terminal) in zip(data, shapes, strict=True):
-            assert episode.images[:, 1, 2].tolist() == [[t, t + 100, t + 200] for t in range(steps + 1)]
-            assert episode.actions[:, 0].tolist() == episode.rewards.tolist() == list(range(1, steps + 1))
-            assert episode.discounts.tolist() == [1] * (steps - 1) + [not terminal]
+            assert episode["image"][:, 1, 2].tolist() == [[t, t + 100, t + 200] for t in range(steps + 1)]
+            assert episode["action"][:, 0].tolist() == episode["reward"].tolist() == list(range(1, steps + 1))
+            assert episode["discount"].tolist() == [1] * (steps - 1) + [not terminal]
 
 
 def test_a_file_in_no_known_layout_is_refused_with_its_fields(tmp_path):
@@ -108,10 +108,10 @@ def test_dreamerv3s_chunks_are_joined_and_cut_into_episodes_with_each_action_aft
             chunk = {name: values[start : start + chunk_rows] for name, values in rows.items()}
             np.savez(f"{folder}/time{number:02d}-id{number}-id{number + 1}-{len(chunk['image'])}.npz", **chunk)
         for episode, (steps, terminal) in zip(survey(folder), shapes, strict=True):
-            assert episode.images[:, 0, 0, 0].tolist() == list(range(steps + 1))
-            assert 10 * episode.actions[:, 0] == pytest.approx(np.arange(1, steps + 1))
-            assert episode.rewards.tolist() == list(range(1, steps + 1))
-            assert episode.discounts.tolist() == [1] * (steps - 1) + [not terminal]
+            assert episode["image"][:, 0, 0, 0].tolist() == list(range(steps + 1))
+            assert 10 * episode["action"][:, 0] == pytest.approx(np.arange(1, steps + 1))
+            assert episode["reward"].tolist() == list(range(1, steps + 1))
+            assert episode["discount"].tolist() == [1] * (steps - 1) + [not terminal]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 6])
@@ -121,7 +121,7 @@ def test_a_stack_of_grey_images_gives_its_newest_with_channels_first_or_last(cou
     stacks = np.moveaxis(times[:, :, None, None] + np.zeros((12, 12)), 1, axis).astype(np.uint8)
     np.savez(tmp_path / "0.npz", observation=stacks, action=np.zeros((9, 1)), reward=np.zeros(9))
     (episode,) = survey(tmp_path)
-    assert episode.images.shape == (9, 12, 12, 1) and episode.images[:, 0, 0, 0].tolist() == list(range(9))
+    assert episode["image"].shape == (9, 12, 12, 1) and episode["image"][:, 0, 0, 0].tolist() == list(range(9))
 
 
 def test_minaris_jpeg_images_and_the_numbers_beside_them_are_read(tmp_path):
@@ -136,10 +136,10 @@ def test_minaris_jpeg_images_and_the_numbers_beside_them_are_read(tmp_path):
         group["observations/direction"] = [3, 4, 5]
         group["actions"], group["rewards"], group["terminations"] = [1, 0], [0.0, 1.0], [False, True]
     (episode,) = data = survey(tmp_path)
-    assert episode.images[:, 5, 5, 0] == pytest.approx([0, 100, 200], abs=2)
-    assert episode.states.tolist() == [[3], [4], [5]]
-    choices = Spaces(np.zeros(3), np.ones(3), discrete=True)
-    assert data.action_map(choices, "task")(episode.actions).tolist() == [[0, 1, 0], [1, 0, 0]]
+    assert episode["image"][:, 5, 5, 0] == pytest.approx([0, 100, 200], abs=2)
+    assert episode["state"].tolist() == [[3], [4], [5]]
+    choices = Spaces(np.zeros(3), np.ones(3), choices=1)
+    assert data.action_map(choices, "task")(episode["action"]).tolist() == [[0, 1, 0], [1, 0, 0]]
     with pytest.raises(InputError, match="actions are integers.*--config dqn"):
         data.action_map(Spaces([-1], [1]), "task")
 
@@ -148,7 +148,7 @@ def test_minaris_jpeg_images_and_the_numbers_beside_them_are_read(tmp_path):
 def test_actions_that_their_project_normalises_are_scaled_to_the_tasks_bounds(write, expected, tmp_path):
     write(tmp_path, [fields(2) | {"action": np.float32([[0], [-1], [1]]) * (0.5 if write is minari else 1)}])
     (episode,) = data = survey(tmp_path)
-    assert data.action_map(Spaces([-0.8], [1.1]), "task")(episode.actions)[:, 0] == pytest.approx(expected)
+    assert data.action_map(Spaces([-0.8], [1.1]), "task")(episode["action"])[:, 0] == pytest.approx(expected)
     if write is minari:
         with pytest.raises(InputError, match="Store the actions that the simulator got"):
             data.action_map(Spaces([0.0], [1.1]), "task")

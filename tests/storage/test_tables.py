@@ -142,5 +142,5 @@ def test_an_episode_with_a_changed_byte_is_refused_or_unharmed(path, position, c
     data[position % len(data)] ^= change
     path.write_bytes(data)
     with contextlib.suppress(InputError):
-        for found, written in zip(episodes.read(path), GOOD.values()):
+        for found, written in zip(episodes.read(path).values(), GOOD.values(), strict=True):
             np.testing.assert_array_equal(found, written)

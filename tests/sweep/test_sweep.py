@@ -89,6 +89,7 @@ def test_every_point_is_checked_first_and_index_runs_the_one_that_dry_run_shows(
     assert record(root / listing[3])["grid"] == {"n_step": "2"}
 
 
+@pytest.mark.slow
 def test_a_run_whose_dask_worker_is_killed_resumes_exactly(quick_run, tmp_path):
     loopback = {
         "host": "127.0.0.1",

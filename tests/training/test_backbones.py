@@ -7,7 +7,7 @@ import tensorflow as tf
 from helpers import random_batch, tiny_model, train
 from tf_agents.networks import network
 
-from pisac.core import variables
+from pisac.agent import variables
 from pisac.errors import InputError
 
 BACKBONES = ("e_ctor=@KerasEncoder", "b_ctor=@KerasEncoder")

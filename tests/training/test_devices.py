@@ -1,11 +1,8 @@
 """How the update is fed to devices. Two logical CPUs stand in for two cards."""
 
-import numpy as np
 import pytest
 from helpers import random_batch, tiny_config, tiny_model
 
-from pisac.core import variables
-from pisac.core.types import Delivery
 from pisac.errors import InputError
 from pisac.training import footprint
 
@@ -16,7 +13,7 @@ def test_two_devices_give_one_devices_losses_and_gradients():
     for number in range(3):
         batch = random_batch(one, number, whole=[1, 1, 1, 1, 1, 0, 1, 0])
         assert dict(two.learner.update(batch).metrics) == pytest.approx(dict(one.learner.update(batch).metrics), 1e-3)
-    operations = two.learner.graph(True, True)._concrete.graph.get_operations()
+    operations = two.learner.graph(with_agent=True, with_objectives=True).traced.graph.get_operations()
     for kind in ("Conv2D", "Conv2DBackpropFilter"):
         assert {op.device[-5:] for op in operations if op.type == kind} == {"CPU:0", "CPU:1"}
 
@@ -37,21 +34,3 @@ def test_the_replay_goes_on_a_card_that_has_room(choice, free, expected):
         assert footprint.replay_goes_on_device(config.settings, needs, free) == expected
         with pytest.raises(InputError, match="GB of GPU memory, and there are 0.5 GB"):
             footprint.replay_goes_on_device(config.settings, needs, 0.5e9)
-
-
-@pytest.mark.parametrize(
-    "setting",
-    ["use_xla=False", pytest.param("use_xla=True", marks=pytest.mark.slow), "num_devices=2", "use_tf_functions=False"],
-)
-def test_updates_in_one_call_equal_single_ones_across_pretraining_and_a_skipped_objective(setting):
-    model = tiny_model("initial_feature_step=2", "shared_encoder_pass=True", "CEB.smooth_mode=None", setting)
-    learner, state = model.learner, variables.named(model.learner)
-    start = variables.read(state)
-    batches = [random_batch(model, number, whole=[number != 4] * 8) for number in range(5)]
-    expected = [dict(learner.update(batch).metrics) for batch in batches]
-    assert [metrics["Objectives/skipped"] for metrics in expected] == [0, 0, 0, 0, 1]
-    end = variables.read(state)
-    variables.assign(state, start)
-    results = learner.updates([Delivery(batch) for batch in batches], done=0)
-    assert [dict(log.metrics) for _, log in results] == expected
-    np.testing.assert_equal(variables.read(state), end)

@@ -9,7 +9,7 @@ from PIL import Image
 from pisac.config import sources
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
-from pisac.training import offline, run
+from pisac.training import offline, start
 
 
 def write_drqv2_episodes(folder, steps, count=1):
@@ -38,7 +38,7 @@ def test_an_action_repeat_that_cannot_be_known_is_asked_for_and_the_users_wins(t
 
 def test_other_peoples_episodes_are_drawn_from_evenly(tmp_path):
     config = command(write_drqv2_episodes(tmp_path, 125, count=10), "learn_ceb=False", "use_tf_functions=False")
-    with run.prepare(RunDir(tmp_path / "run"), config) as made:
+    with start.prepare(RunDir(tmp_path / "run"), config) as made:
         files = np.concatenate([made.sampler.steps(number) // 125 for number in range(200)])
     assert np.bincount(files) / len(files) == pytest.approx([0.1] * 10, abs=0.012)
 
@@ -58,7 +58,7 @@ def test_an_offline_run_learns_from_stored_states_or_says_that_there_are_none(tm
     np.savez(tmp_path / "0.npz", images=np.zeros((126, 8, 8, 3), np.uint8), **fields)
     config = command(tmp_path, "num_updates=3", "num_eval_episodes=1", "use_tf_functions=False", configs=["state"])
     with pytest.raises(InputError, match="needs states of 5 numbers, and the episodes' have 0"):
-        run.train(tmp_path / "run", config)
+        start.train(tmp_path / "run", config)
     np.savez(tmp_path / "0.npz", images=np.zeros((126, 8, 8, 3), np.uint8), states=np.ones((126, 5)), **fields)
-    run.train(tmp_path / "run", config)
+    start.train(tmp_path / "run", config)
     assert RunDir(tmp_path / "run").read_record()["gradient_steps"] == 3

@@ -17,11 +17,11 @@ from tf_agents.policies import greedy_policy, py_tf_eager_policy
 from tf_agents.trajectories import time_step
 
 import pisac
+from pisac.agent import variables
 from pisac.config import sources
-from pisac.core import variables
 from pisac.envs import dm_control_env
 from pisac.storage.run_dir import RunDir
-from pisac.training import run
+from pisac.training import start
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 SHORT = ("num_frames=500", "eval_env_interval=125", "initial_feature_step=0")
@@ -75,7 +75,7 @@ def test_it_resumes_exactly_from_the_middle_of_an_episode(case):
     killed = whole.with_name("killed")
     assert record(killed)["agent_steps"] == 105
     assert outputs(train_case(name, killed)) == outputs(whole)
-    assert record(whole)["format_version"] == (1 if name == "spr" else 2)
+    assert record(whole)["format_version"] == 3
     assert not [warning for warning in record(killed)["warnings"] if "no effect" not in warning]
 
 
@@ -136,7 +136,9 @@ def test_both_gives_the_chosen_entries_of_the_state_beside_the_images():
 @pytest.mark.parametrize(("share", "groups"), [(1.0, None), (0.25, ("critic",))])
 def test_a_reset_renews_its_groups_and_their_optimisers_and_nothing_else(share, groups):
     settings = ["hooks=[@Resets]", f"Resets.share={share}", f"Resets.groups={groups}", "shared_encoder_pass=True"]
-    with run.prepare(RunDir("unused"), sources.from_command("cartpole-swingup", ["debug", "sac"], settings, 0)) as made:
+    with start.prepare(
+        RunDir("unused"), sources.from_command("cartpole-swingup", ["debug", "sac"], settings, 0)
+    ) as made:
         state = variables.named(made.learner)
         variables.assign(state, {name: np.full(v.shape, 8, v.dtype.name) for name, v in state.items()})
         made.hooks["Resets_0"](made)

@@ -61,10 +61,10 @@ def case(request, tmp_path_factory, quick_run):
         yield name, train_case(name, root / "whole", quick_run), root / "killed"
 
 
-def test_it_resumes_exactly_and_with_the_replay_on_the_device_and_several_updates_per_call(case, quick_run):
+def test_it_resumes_exactly_and_with_the_replay_on_the_device(case, quick_run):
     name, whole, killed = case
     assert 0 < record(killed)["gradient_steps"] < record(whole)["gradient_steps"]
-    resumed = train_case(name, killed, quick_run, "replay_device=device", "updates_per_call=4")
+    resumed = train_case(name, killed, quick_run, "replay_device=device")
     assert outputs(resumed) == outputs(whole)
     assert record(killed)["replay"] == ("host" if name == "ppo" else "device")
     assert "CEB/Iyz" in rows(whole / "train.csv")[-1]
@@ -135,7 +135,7 @@ with registry.activate(sources.from_command("gym:CartPole-v1", [], ["num_envs=2"
         children = sorted(child.pid for child in psutil.Process().children())
         os.kill(children[0], signal.SIGKILL)
         try:
-            first.reset(), second.reset()
+            first.start(0), second.start(0)
         except RunFailed as error:
             print(children[1], error, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -175,7 +175,7 @@ def test_a_damaged_newest_checkpoint_falls_back_and_changed_code_is_told(referen
         (lambda run: (run / "episodes/000000240-000000270.npz").unlink(), "gamma=0.99", "240 to 270 are missing"),
         (lambda run: shutil.rmtree(run / "checkpoints"), "gamma=0.99", "no usable checkpoint"),
         (lambda run: (run / "eval.csv").write_text("frames\n"), "gamma=0.99", "eval.csv has fewer"),
-        (lambda run: (run / "run.json").write_text('{"format_version": 3}'), "gamma=0.99", "run format 3"),
+        (lambda run: (run / "run.json").write_text('{"format_version": 4}'), "gamma=0.99", "run format 4"),
         (lambda run: (run / "run.json").unlink(), "gamma=0.99", "holds other things"),
         (lambda run: None, "gamma=0.9", "gamma was 0.99 and is now 0.9"),
         (lambda run: None, "CEB.temperature=2", "ceb_task.CEB.temperature was 1.0 and is now 2.0"),

@@ -62,7 +62,7 @@ def test_the_folder_holds_the_documented_files(reference):
         "finished",
         "cartpole-swingup",
         3,
-        1,
+        3,
     )
 
 

@@ -1,5 +1,6 @@
 """Runs of format 1, stored by the first release, go on with the numbers that it gave.
 
+They get its random streams, which have changed since.
 Each goes on for fewer updates than the replay's lag, so its batches hold stored images only, whatever the renderer.
 """
 
@@ -12,12 +13,26 @@ from helpers import FIXTURES, rows
 from tf_agents.trajectories import time_step
 
 import pisac
-from pisac import cli
+from pisac import cli, seeds
+from pisac.data import dataset
 
 STORED = FIXTURES / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 OBSERVATIONS = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 9), np.uint8)
 TOLERANCE = {"rel": 2e-3, "abs": 2e-4}
+
+
+@pytest.fixture(autouse=True)
+def first_releases_streams(monkeypatch):
+    def steps(sampler, number):
+        end = sampler.collected_before(max(0, number - dataset.LAG)) - (sampler.row.steps - 1)
+        return seeds.generator(sampler.seed, "sampling", number).integers(
+            max(0, end - sampler.capacity), end, sampler.row.rows
+        )
+
+    derive = seeds.derive
+    monkeypatch.setattr(dataset.Sampler, "steps", steps)
+    monkeypatch.setattr(seeds, "derive", lambda seed, *keys: derive(seed, *("z" if k == "CEB/z" else k for k in keys)))
 
 
 def extend(name, tmp_path, *arguments):

@@ -41,6 +41,7 @@ def rows_sent(offline_folder):
     return [row for row in rows if row]
 
 
+@pytest.mark.slow
 def test_wandb_gets_settings_and_each_point_once_by_frames_across_a_kill_and_an_extension(tmp_path, monkeypatch):
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "_DISABLE_STATS": "true"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)

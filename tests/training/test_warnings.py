@@ -78,7 +78,7 @@ class Forgetful(SacAgent):
             r"rewardz.*\(at .*quirks.py, line \d+; PISAC_TRACEBACK=1",
         ),
         (["agent_ctor=@Forgetful", "Forgetful.forgets=group"], "No optimiser would train Forgetful's bonus"),
-        (["agent_ctor=@Forgetful", "Forgetful.forgets=acting"], "Forgetful.act reads actor/"),
+        (["agent_ctor=@Forgetful", "Forgetful.forgets=acting"], "Forgetful's policy reads actor/"),
     ],
 )
 def test_a_part_that_would_go_wrong_is_refused_by_name(assignments, message, tmp_path):
@@ -148,6 +148,7 @@ assert before.std() > 5 and (first.reset().observation == before).all()
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_scripts_own_objective_is_not_needed_to_act_and_a_tasks_module_is_found_again(tmp_path):
     script = f"""
 import gin, pisac, tensorflow as tf
@@ -186,6 +187,7 @@ def test_loading_leaves_the_callers_random_state_alone(reference):
     assert draws(pisac.load_encoder) == draws(pisac.load_policy) == draws(lambda run: None)
 
 
+@pytest.mark.slow
 def test_loading_leaves_the_callers_threads_alone(reference):
     code = f"import pisac, tensorflow as tf; pisac.load_encoder({str(reference)!r}); t = tf.config.threading"
     code += "; assert t.get_intra_op_parallelism_threads() == t.get_inter_op_parallelism_threads() == 0"

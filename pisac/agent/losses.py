@@ -1,6 +1,8 @@
 """The losses, as pure functions of tensors. B is the batch, A the action's size and Z that of z."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -55,11 +57,12 @@ def soft_td_target(
     return reward + discount * (next_q - alpha * next_log_pi)
 
 
-def pessimistic_value(first: tf.Tensor, second: tf.Tensor, pessimism: float) -> tf.Tensor:
-    """The mean of two estimates, less `pessimism` times their distance. At 0.5 that is their minimum."""
+def pessimistic_value(values: Sequence[tf.Tensor], pessimism: float) -> tf.Tensor:
+    """The mean of several critics' values, moved towards their minimum. A `pessimism` of 0.5 reaches it."""
+    lowest = functools.reduce(tf.minimum, values)
     if pessimism == 0.5:
-        return tf.minimum(first, second)
-    return (first + second) / 2 - pessimism * tf.abs(first - second)
+        return lowest
+    return (1 - 2 * pessimism) / len(values) * tf.add_n(values) + 2 * pessimism * lowest
 
 
 def clipped_noisy_action(mean: tf.Tensor, noise: tf.Tensor, minimum: tf.Tensor, maximum: tf.Tensor) -> tf.Tensor:
@@ -82,11 +85,6 @@ def huber(target: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
     """Half the squared error up to 1, and linear from there."""
     error = tf.abs(target - prediction)
     return tf.where(error < 1, tf.square(error) / 2, error - 0.5)
-
-
-def uniform(normal: tf.Tensor) -> tf.Tensor:
-    """Standard normal draws -> uniform ones from 0 to 1."""
-    return (1 + tf.math.erf(normal / 2**0.5)) / 2
 
 
 def masked_mean(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

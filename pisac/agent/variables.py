@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import inspect
+import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context as eager
 
-from pisac.core import seeds
+from pisac import seeds
 
 Variables = dict[str, tf.Variable]
 
@@ -41,7 +42,11 @@ def named(root: Any, prefix: str = "") -> Variables:
 
 
 def of_attributes(root: Any, attributes: Sequence[str], prefix: str) -> Variables:
-    return {path: v for name in attributes for path, v in named(getattr(root, name), f"{prefix}/{name}").items()}
+    """The variables under these attributes of `root`. An attribute's own attribute is named as `inner.actor`."""
+    found: Variables = {}
+    for name in attributes:
+        found |= named(operator.attrgetter(name)(root), f"{prefix}/{name.replace('.', '/')}")
+    return found
 
 
 def only_trainable(variables: Variables, root: Any) -> Variables:
@@ -52,7 +57,11 @@ def only_trainable(variables: Variables, root: Any) -> Variables:
         if isinstance(node, tf.keras.layers.Layer) and not node.trainable
         for variable in named(node).values()
     }
-    return {name: variable for name, variable in variables.items() if variable.trainable and id(variable) not in frozen}
+    return {
+        name: variable
+        for name, variable in variables.items()
+        if variable.trainable and id(variable) not in frozen and not hasattr(variable, "made_untrainable")
+    }
 
 
 def trainable(root: Any, prefix: str = "") -> Variables:
@@ -67,20 +76,19 @@ def under(paths: Sequence[str], variables: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def untrainable(enabled: bool = True) -> Iterator[None]:
-    """Variables that are made inside get no gradient and no optimiser.
+    """Variables that are made inside get no optimiser.
 
-    They are marked only at the end. Keras would list one that is born so twice, and then fail to load a weights file.
+    They get a mark in place of `trainable=False`, with which Keras would list them twice and fail to load weights.
     """
-    made = []
 
     def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-        made.append(next_creator(**options))
-        return made[-1]
+        variable = next_creator(**options)
+        if enabled:
+            variable.made_untrainable = True
+        return variable
 
     with tf.variable_creator_scope(create):
         yield
-    for variable in made if enabled else ():
-        variable._trainable = False  # TensorFlow has no public way to set it.
 
 
 @contextlib.contextmanager
@@ -98,10 +106,7 @@ def sizes_checked(check: Callable[[tuple[int, ...]], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded(seed: int, *keys: int | str) -> Iterator[None]:
-    """Variables that are made inside start from a stream of their own.
-
-    Keras's and TensorFlow's generators stay as the stream leaves them. A run's starting weights depend on that.
-    """
+    """Variables that are made inside start from a stream of their own."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     tf.keras.utils.set_random_seed(seeds.derive(seed, "weights", *keys))
     try:
