@@ -7,9 +7,10 @@ import gin
 import tensorflow as tf
 
 from pisac.agents.interface import Agent, AgentContext, Group, Update
-from pisac.config.values import Size, Whole
+from pisac.config.values import Size, Weight, Whole
 from pisac.core.types import Noise, Step
 from pisac.data.batch import Batch
+from pisac.encoders import layers
 from pisac.errors import InputError
 
 
@@ -24,9 +25,17 @@ class Recurrent(Agent):
         size: Units in the GRU.
         length: Steps in a sequence. A batch holds `batch_size` / `length` sequences.
         burn_in: The first steps of a sequence, which only bring the stored memory up to date.
+        prediction_weight: Of a further loss, on predicting the reward and the feature's next change from the memory.
     """
 
-    def __init__(self, context: AgentContext, size: Size = 64, length: Size = 16, burn_in: Whole = 2) -> None:
+    def __init__(
+        self,
+        context: AgentContext,
+        size: Size = 64,
+        length: Size = 16,
+        burn_in: Whole = 2,
+        prediction_weight: Weight = 0.0,
+    ) -> None:
         super().__init__()
         s = self._settings = context.settings
         self._size, self._feature_dim, self.sequence_length = size, context.feature_dim, length
@@ -34,9 +43,9 @@ class Recurrent(Agent):
         self._trained_rows = tuple(row for row in range(s.batch_size) if burn_in <= row % length < length - s.n_step)
         if not self._trained_rows:
             raise InputError(f"Recurrent.length={length} must exceed burn_in + n_step, {burn_in + s.n_step}. Raise it.")
-        inner = self.inner = s.agent_ctor(
-            dataclasses.replace(context, feature_dim=2 * context.feature_dim + size, batch_size=len(self._trained_rows))
-        )
+        inner_dim = 2 * context.feature_dim + size
+        inner_context = dataclasses.replace(context, feature_dim=inner_dim, batch_size=len(self._trained_rows))
+        inner = self.inner = s.agent_ctor(inner_context)
         if inner.on_policy or inner.records or tf.nest.flatten(inner.initial_state(1)) or {*inner.views} - {"x0", "x1"}:
             raise InputError(
                 f"Recurrent needs an off-policy agent with no state of its own, that reads only x0 and x1, and "
@@ -45,6 +54,10 @@ class Recurrent(Agent):
         with context.seeded("memory"):
             self.gru = tf.keras.layers.GRUCell(size)
             self.gru.build([None, 2 * context.feature_dim + context.action_dim])
+            self._prediction_weight, self.predictor = prediction_weight, None
+            if prediction_weight:
+                stack = [*layers.relu_layers([128]), layers.dense(1 + context.feature_dim)]
+                self.predictor = layers.built(stack, inner_dim + context.action_dim)
 
         self.action_kinds, self.horizon = inner.action_kinds, max(s.n_step, inner.horizon)
         self.acting = ["gru", *(f"inner.{name}" for name in inner.acting)]
@@ -54,7 +67,8 @@ class Recurrent(Agent):
             name: dataclasses.replace(group, attributes=[f"inner.{attribute}" for attribute in group.attributes])
             for name, group in inner.groups.items()
         }
-        self.groups = groups | {"memory": Group(["gru"], s.critic_learning_rate, s.critic_lr_schedule, True)}
+        own = ["gru", "predictor"] if prediction_weight else ["gru"]
+        self.groups = groups | {"memory": Group(own, s.critic_learning_rate, s.critic_lr_schedule, True)}
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tf.Tensor:
         """The previous feature and the GRU's state, side by side."""
@@ -110,7 +124,22 @@ class Recurrent(Agent):
         inner_target = self.inner.target(inner_update)
         if inner_target is not None:
             inner_target = tf.nest.map_structure(tf.stop_gradient, inner_target)
-        return self.inner.loss(views["x0"], inner_target, inner_update)
+        loss = self.inner.loss(views["x0"], inner_target, inner_update)
+        if not self._prediction_weight:
+            return loss
+        changes = tf.stop_gradient(tf.gather(features, rows + 1) - tf.gather(features, rows))
+        error = update.log.metrics["Recurrent/prediction_loss"] = self._prediction_error(
+            views["x0"], changes, transitions
+        )
+        return loss + self._prediction_weight * error
+
+    def _prediction_error(self, with_memory: tf.Tensor, changes: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """The squared error of the reward, plus that of the feature's change as a share of its mean square."""
+        assert self.predictor
+        predicted = self.predictor(tf.concat([with_memory, batch.actions[:, 0]], axis=1))
+        errors = tf.reduce_mean(tf.square(predicted[:, 1:] - changes), axis=1) / (tf.reduce_mean(changes**2) + 1e-6)
+        errors = tf.where(batch.inside[:, 1], errors, 0.0)  # After an episode's last step, the next row is another's.
+        return tf.reduce_mean(errors + tf.square(predicted[:, 0] - batch.rewards[:, 0]))
 
     def improve(self, features: tf.Tensor, update: Update) -> None:
         inner_update = update.kept["inner"]

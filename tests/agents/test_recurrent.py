@@ -4,6 +4,7 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
+from by_hand import constant
 from helpers import outputs, pisac_command, random_batch, tiny_model, train_from_state, with_steps
 from tf_agents.trajectories import time_step
 
@@ -33,9 +34,17 @@ class Keeper(Agent):
 
 
 def test_the_inner_agent_gets_the_memory_that_the_policy_would_have_had_also_across_an_episodes_end():
-    settings = ("memory_ctor=@Recurrent", "agent_ctor=@Keeper", "inputs=state", "learn_ceb=False", "batch_size=7")
+    settings = (
+        "memory_ctor=@Recurrent",
+        "agent_ctor=@Keeper",
+        "inputs=state",
+        "learn_ceb=False",
+        "batch_size=7",
+        "critic_learning_rate=0",
+    )
     sizes = ("Recurrent.size=5", "Recurrent.length=7", "Recurrent.burn_in=1", "n_step=2", "gamma=0.5", "frame_stack=1")
-    model = tiny_model(*settings, *sizes, "use_tf_functions=False", state_size=1)
+    model = tiny_model(*settings, *sizes, "use_tf_functions=False", "Recurrent.prediction_weight=1", state_size=1)
+    constant(model.learner.agent.predictor, [2, 0.3])
     # One sequence. Its episode passes the states 1 to 4 and ends in 5, and the next one starts from 11.
     states = np.float32([[1, 2, 3], [2, 3, 4], [3, 4, 5], [4, 5, 5], [11, 12, 13], [12, 13, 14], [13, 14, 15]]) / 10
     inside, actions = states[:, 1:] > states[:, :-1], np.random.default_rng(0).random((7, 2), np.float32)
@@ -43,7 +52,10 @@ def test_the_inner_agent_gets_the_memory_that_the_policy_would_have_had_also_acr
     steps = {"state": states, "reward": 10 * states[:, :2] * inside, "discount": inside}
     batch = with_steps(random_batch(model), inside=inside, action=actions, previous_action=previous, **steps)
     batch.first[:] = np.arange(7) == 4
-    model.learner.update(batch)
+    metrics = model.learner.update(batch).metrics
+    # The rewards are 2, 3, 4 and 11. The state rises by 0.1 three times, and by 0.7 from one episode to the next.
+    expected = (0 + 1 + 4 + 81 + 3 * 0.2**2 / ((3 * 0.1**2 + 0.7**2) / 4)) / 4
+    assert metrics["Recurrent/prediction_loss"] == pytest.approx(expected, rel=1e-4)
 
     def play(state, observations, previous_actions):
         for observation, action in zip(observations, previous_actions):
