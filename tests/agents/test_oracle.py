@@ -74,7 +74,7 @@ def make_batch(oracle, number, row):
     ("name", "mode"),
     [
         ("default", "chunks"),
-        ("options", "chunks"),
+        pytest.param("options", "chunks", marks=pytest.mark.slow),
         ("default", "graph"),
         ("options", "eager"),
         pytest.param("options", "xla", marks=pytest.mark.slow),

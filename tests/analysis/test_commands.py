@@ -60,6 +60,7 @@ def test_a_run_that_was_trained_under_a_distractor_can_be_evaluated_clean_or_str
     )
 
 
+@pytest.mark.slow
 def test_watch_follows_a_run_until_it_ends_and_goes_on_where_it_left_off(reference, tmp_path, capsys):
     run = shutil.copytree(reference, tmp_path / "run")
     last = (run / "snapshots/000001200.npz").rename(tmp_path / "later.npz")
@@ -158,6 +159,7 @@ def test_pretraining_learns_resumes_exactly_and_starts_another_tasks_frozen_enco
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.slow
 def test_eval_keeps_the_results_of_two_runs_of_one_name_apart_and_of_one_refusal_among_them(quick_run, tmp_path):
     runs = [shutil.copytree(quick_run, tmp_path / place / "runs/x") for place in "abc"]
     text = (runs[2] / "config.gin").read_text()
@@ -179,6 +181,7 @@ def test_eval_plays_again_when_a_picture_has_changed(reference, tmp_path):
     assert red != blue
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
 def test_two_runs_are_inspected_side_by_side_and_reported_with_their_conditions_and_probes(quick_run, tmp_path):
     runs = [shutil.copytree(quick_run, tmp_path / "runs" / name) for name in "ab"]

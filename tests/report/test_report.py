@@ -83,6 +83,7 @@ def test_one_label_on_two_configs_is_split_by_what_differs(tmp_path):
     assert [name for name, _ in methods(tmp_path)] == ["drq gamma=0.9", "pisac batch_size=128", "pisac batch_size=64"]
 
 
+@pytest.mark.slow
 def test_a_report_repeats_keeps_names_as_text_and_needs_no_tensorflow(tmp_path):
     name = "=<b>$a_1$ & 5%|"
     for seed in (0, 1):

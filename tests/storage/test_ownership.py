@@ -145,6 +145,7 @@ def test_a_changed_or_lost_file_is_refused_by_name(damage, frames, message, quic
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_pretraining_extends_in_its_default_folder_logs_as_if_unbroken_and_keeps_its_snapshots(tmp_path, monkeypatch):
     def pretrain(updates, *more):
         options = (f"--config={FIXTURES}/stored/pretraining/config.gin", f"--set=initial_feature_step={updates}")

@@ -135,6 +135,7 @@ class Mine(quirks.Reporting):
     )
 
 
+@pytest.mark.slow
 def test_a_grid_may_ask_for_more_devices_after_fewer(tmp_path):
     result = run_command(*ARGUMENTS, "--root_dir", tmp_path, "--variant=sac", "--grid=num_devices=[1, 2]", "--dry_run")
     assert result.returncode == 0, result.stderr

@@ -109,8 +109,9 @@ def test_an_offline_run_gets_the_fields_that_its_episodes_have(reach, tmp_path):
     assert record(folder)["fields"] == record(reach)["fields"]
 
 
-def test_a_team_with_masks_records_and_a_state_plays_in_workers_resumes_and_exports(tmp_path):
-    settings = ("agent_ctor=@Witness", "num_envs=2", "hooks=[@StopAt]", "StopAt.every_frames=75")
+@pytest.mark.parametrize("num_envs", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_team_with_masks_records_and_a_state_plays_stops_resumes_and_exports(num_envs, tmp_path):
+    settings = ("agent_ctor=@Witness", f"num_envs={num_envs}", "hooks=[@StopAt]", "StopAt.every_frames=75")
     folder = train_from_state(tmp_path / "run", "Team", *settings)
     assert (record(folder)["status"], record(folder)["frames"]) == ("finished", 75)
     before = (folder / "run.json").read_text()

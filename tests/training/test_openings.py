@@ -79,6 +79,7 @@ def test_it_resumes_exactly_from_the_middle_of_an_episode(case):
     assert not [warning for warning in record(killed)["warnings"] if "no effect" not in warning]
 
 
+@pytest.mark.slow
 def test_eval_export_and_inspect_take_it_or_refuse_it_by_name(case, tmp_path, capsys):
     name, folder = case
     assert pisac_command("eval", folder) == 0

@@ -142,6 +142,7 @@ with registry.activate(sources.from_command("gym:CartPole-v1", [], ["num_envs=2"
 """
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_reported_and_none_outlives_a_killed_run():
     result = subprocess.run([sys.executable, "-c", WITH_WORKERS], capture_output=True, text=True, timeout=300)
     survivor, _, message = result.stdout.partition(" ")

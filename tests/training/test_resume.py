@@ -64,14 +64,15 @@ def logged_rows(folder):
     return (folder / "train.csv").read_text().count("\n") if (folder / "train.csv").exists() else 0
 
 
-def test_real_kills_and_signals_change_nothing(quick_run, tmp_path):
+@pytest.mark.parametrize("first_moment", [2, pytest.param(0, marks=pytest.mark.slow)])
+def test_real_kills_and_signals_change_nothing(first_moment, quick_run, tmp_path):
     folder, generator = tmp_path / "run", random.Random(0)
     moments = [
         (signal.SIGKILL, lambda: (folder / "run.json").exists(), 0),
         (signal.SIGKILL, lambda: logged_rows(folder) > 3, generator.uniform(0, 0.3)),
         (signal.SIGTERM, lambda: logged_rows(folder) > 5, generator.uniform(0, 0.1)),
     ]
-    for number, moment, delay in moments:
+    for number, moment, delay in moments[first_moment:]:
         process = start(folder)
         wait_until(lambda: moment() or process.poll() is not None)  # noqa: B023
         time.sleep(delay)
@@ -116,6 +117,7 @@ def test_stops_at_awkward_moments_and_a_failing_callback_change_nothing(quick_ru
     assert outputs(train(tmp_path)) == outputs(quick_run)
 
 
+@pytest.mark.slow
 def test_saving_by_the_clock_disturbs_nothing_and_an_extended_run_adds_only_its_closing_evaluation(
     quick_run, tmp_path, monkeypatch
 ):
@@ -154,6 +156,7 @@ def test_a_finished_run_says_so_and_changes_nothing(quick_run, tmp_path, capsys)
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_falls_back_and_changed_code_is_told(reference, tmp_path, capsys):
     folder = copy_of(reference, tmp_path)
     newest = max((folder / "checkpoints").iterdir())
@@ -196,6 +199,7 @@ def test_a_second_process_is_refused_while_the_lock_is_held(quick_run, tmp_path)
         train(folder)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_ends_the_run_with_status_1_and_its_cause(tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # Less than a checkpoint.

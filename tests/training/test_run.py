@@ -158,6 +158,7 @@ def test_early_stop_finishes_at_the_first_evaluation_that_reaches_it(tmp_path):
     assert (tmp_path / "snapshots" / "000000300.npz").exists()
 
 
+@pytest.mark.slow
 def test_gymnasium_trains_with_stacked_options(tmp_path):
     options = ("num_frames=260", "learn_ceb=True", "distractor=noise", "collect_every=2", "precision=bfloat16")
     train(tmp_path, *options, configs=["debug", "generative", "drq", "curl"], task="gym:Pendulum-v1")

@@ -47,7 +47,7 @@ def extend(name, tmp_path, *arguments):
     return folder
 
 
-@pytest.mark.parametrize("name", ["plain", "shared", "generative"])
+@pytest.mark.parametrize("name", ["plain", "shared", pytest.param("generative", marks=pytest.mark.slow)])
 def test_a_stored_run_resumes_with_its_losses_and_actions(name, tmp_path):
     folder = extend(name, tmp_path, "train", "--frames=440")
     for frames, expected in EXPECTED[name]["actions"].items():

@@ -34,6 +34,7 @@ def warned(folder, capsys):
     return " ".join(warning for warning in kept if "no effect" not in warning)
 
 
+@pytest.mark.slow
 def test_late_weights_tags_and_a_hooks_state_all_survive_a_resume(tmp_path, capsys):
     tags = ["-logp", "x", "X", "a,b", "'=1"]
     parts = (
