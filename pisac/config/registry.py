@@ -27,8 +27,6 @@ from pisac.config.syntax import Binding, Macro, Reference
 from pisac.errors import InputError, describe, suggest, users_line
 
 _LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras")
-# The authors' gin file imports these. Here they are only the first part of some gin names.
-_RELEASE_MODULES = ("pisac.sac_agent", "pisac.tanh_normal_projection_network")
 _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 
@@ -211,13 +209,16 @@ class ActiveConfig:
         scope, configurable = _lookup(binding.target, binding.origin)
         reference, key = Reference(scope + configurable.selector), f"{TARGET}.objectives"
         listed = self.bindings[key].value if key in self.bindings else ()
-        entries = {index: entry if isinstance(entry, tuple) else (entry, 1.0) for index, entry in enumerate(listed)}
-        places = [index for index, (ctor, _) in entries.items() if ctor == reference]
-        if not places and not (reference.name == "pisac.ceb_task.CEB" and self._config.get("learn_ceb")):
-            raise InputError(f"{binding.origin}: {binding.key} needs @{binding.target} among this run's objectives.")
+        entries = [entry if isinstance(entry, tuple) else (entry, 1.0) for entry in listed]
+        if reference not in [ctor for ctor, _ in entries]:
+            if not (reference.name == "pisac.ceb_task.CEB" and self._config.get("learn_ceb")):
+                raise InputError(
+                    f"{binding.origin}: {binding.key} needs @{binding.target} among this run's objectives."
+                )
+            entries.insert(0, (reference, 1.0))
         weight = values.check(f"{binding.origin}: {binding.key}", self._config.expand(binding.value), values.Weight)
-        entries |= dict.fromkeys(places or [-1], (reference, weight))
-        value = tuple(entry[0] if entry[1] == 1 else entry for _, entry in sorted(entries.items()))
+        entries = [(ctor, weight if ctor == reference else earlier) for ctor, earlier in entries]
+        value = tuple(ctor if factor == 1 else (ctor, factor) for ctor, factor in entries)
         self.bindings[key] = Binding(TARGET, "objectives", value, binding.origin)
 
     def _read_by_parts(self) -> dict[str, Any]:
@@ -343,8 +344,6 @@ def _for_gin(value: Any) -> Any:
 
 
 def _import(statement: syntax.Import) -> None:
-    if statement.module in _RELEASE_MODULES:
-        return
     try:
         compat.before_import(statement.module)
         importlib.import_module(statement.module)

@@ -1,6 +1,7 @@
 import argparse
 import os
 
+import gin
 import pytest
 from helpers import tiny_config
 
@@ -227,3 +228,11 @@ def test_only_real_cards_count_and_an_unused_one_is_told(visible, cards, tmp_pat
     assert ["trains on the CPU" in warning for warning in runtime.warnings()] == [True] * bool(
         cards and not runtime.gpu_names()
     )
+
+
+def test_gins_own_parser_takes_the_modules_that_the_authors_file_imports(monkeypatch):
+    monkeypatch.setattr(gin.config, "_IMPORTS", set())
+    with registry.activate(sources.Config()):
+        gin.parse_config(["import pisac.sac_agent", "import pisac.tanh_normal_projection_network"])
+        gin.parse_config("pisac.sac_agent.SacAgent.pessimism = 0")
+        assert registry.from_caller().bindings[0].key == "pisac.sac_agent.SacAgent.pessimism"
