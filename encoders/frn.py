@@ -51,7 +51,7 @@ def normalize_and_rectify(inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor)
 def normalize_and_rectify_by_products(
     inputs: tf.Tensor, gamma: tf.Tensor, shift: tf.Tensor
 ) -> tuple[tf.Tensor, Callable]:
-    """The same for bfloat16 on a CPU with instructions for it, where casting x to float32 costs more than all else.
+    """`normalize_and_rectify` for a CPU with bfloat16 instructions, where a cast to float32 costs more than the rest.
 
     Sums over pixels, and scalings by channel, are matrix products. Those add in float32, and round their results.
     """

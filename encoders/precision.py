@@ -14,7 +14,7 @@ _MODE = contextvars.ContextVar("convolution_mode", default=(tf.float32, False))
 
 @contextlib.contextmanager
 def convolution_mode(dtype: tf.DType, chunked: bool) -> Iterator[None]:
-    """Inside, the encoders convolve in `dtype`. If `chunked`, `FRNConv` takes a few images at a time, for a CPU."""
+    """Makes the encoders convolve in `dtype`. If `chunked`, `FRNConv` takes a few images at a time, for a CPU."""
     token = _MODE.set((dtype, chunked))
     try:
         yield
@@ -34,7 +34,7 @@ def bfloat16_is_native() -> bool:
 
 
 def conv2d(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
-    """Operands, result and gradients have x's type, and sums are float32, as with bfloat16 instructions.
+    """A convolution with a bias, in x's type. Sums are float32, as with bfloat16 instructions.
 
     Without those, TensorFlow's own kernel also rounds its sums, which puts a kernel's gradient a third off.
     """
@@ -78,5 +78,5 @@ def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 
 
 def _bias_gradient(upstream: tf.Tensor) -> tf.Tensor:
-    """TensorFlow would sum a bfloat16 bias's gradient in bfloat16, which stalls at 256."""
+    """The gradient of a bias, summed in float32. A sum in bfloat16 would stall at 256."""
     return tf.cast(tf.raw_ops.BiasAddGrad(out_backprop=tf.cast(upstream, tf.float32)), upstream.dtype)

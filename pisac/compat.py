@@ -15,7 +15,7 @@ def before_tensorflow() -> None:
 
 
 def after_tf_agents() -> None:
-    """A network makes its weights on a sampled input. tf-agents samples bytes up to 255 + 1, which NumPy 2 wraps."""
+    """Makes tf-agents sample bytes below 255. It would add 1 to that bound, which overflows in NumPy 2."""
     if NEWER:
         from tf_agents.specs import tensor_spec
 
@@ -30,7 +30,7 @@ def after_tf_agents() -> None:
 
 
 def before_import(module: str) -> None:
-    """gin's TensorFlow names, which the authors' gin files import, subclass a hook of the removed `tf.estimator`."""
+    """Stubs the removed `tf.estimator`, which `gin.tf` needs. The authors' gin files import that."""
     if NEWER and module.startswith("gin.tf"):
         import tensorflow as tf
 
@@ -39,6 +39,6 @@ def before_import(module: str) -> None:
 
 
 def before_drawing(libraries: list[str]) -> None:
-    """TensorFlow 2.20 exports an LLVM of its own, into which Mesa's would call, and crash."""
+    """Binds Mesa to its own LLVM. It would otherwise call the one that TensorFlow 2.20 exports, and crash."""
     for library in libraries if NEWER else ():
         ctypes.CDLL(library, os.RTLD_DEEPBIND)

@@ -64,7 +64,7 @@ def users_line(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def as_bad_input() -> Iterator[None]:
-    """For building parts: before a run starts, an error can only come from the settings or the user's own code."""
+    """Reports any error as bad input. While parts are built, only settings or a user's code can be at fault."""
     try:
         yield
     except InputError as error:
@@ -74,12 +74,12 @@ def as_bad_input() -> Iterator[None]:
 
 
 def announce(activity: str) -> None:
-    """Says what is taking time. At a terminal it stays out of a pipe; in a log it stays out of the errors."""
+    """Prints what is taking time: to standard error at a terminal, and otherwise to standard output."""
     print(f"{activity} ...", file=sys.stderr if sys.stderr.isatty() else sys.stdout, flush=True)
 
 
 def warn(message: str) -> None:
-    """The one way to warn. Within a run, each warning is given once, and kept in run.json."""
+    """Prints a warning. Within a run, each is printed once, and kept in run.json."""
     if not any(message in collected for collected in _collections):
         if not _silent.get():
             print(f"warning: {message}", file=sys.stderr, flush=True)

@@ -27,7 +27,10 @@ class Hook:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(run).")
 
     def write(self, kind: str, tag: str, value: Any, step: int) -> None:
-        """Gets each point of TensorBoard's once: 'scalar', 'text', 'histogram', and 'image' and 'video' as bytes."""
+        """Receives each point that TensorBoard gets, once.
+
+        `kind` is 'scalar', 'text' or 'histogram', or 'image' or 'video' with a file's bytes as the value.
+        """
 
     def close(self) -> None:
         """Runs however the run ends."""

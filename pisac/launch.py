@@ -14,7 +14,7 @@ from pisac.storage.run_dir import RunDir
 
 
 def load_tensorflow() -> None:
-    """Its many objects are never garbage. Not searching them saves seconds, at the start and at the exit."""
+    """Imports TensorFlow, and hides its objects from the garbage collector, which saves seconds."""
     if "tensorflow" not in sys.modules:
         announce("Loading TensorFlow")
         gc.disable()

@@ -1,4 +1,4 @@
-"""The update: when the encoders, the agent and the objectives each take their turn. It knows none of their losses."""
+"""The update: the order in which the encoder, the agent and the objectives are trained. It holds no loss."""
 
 import collections
 import dataclasses
@@ -38,7 +38,10 @@ def seeded_noise(seed: int, step: tf.Variable) -> Noise:
 
 
 class Learner(tf.Module):
-    """Holds every variable that training changes, and changes them. Their names are their paths from here."""
+    """Holds every variable that training changes, and takes the gradient steps.
+
+    A variable is named by its path of attributes from here, such as `agent/actor/hidden/0/kernel`.
+    """
 
     def __init__(
         self,
@@ -83,8 +86,9 @@ class Learner(tf.Module):
         Without the shared pass, the encoder is among the variables of each loss that trains it.
         """
         s = self._settings
-        for name in {"encoder", "objectives"} & set(self.agent.groups):
-            raise InputError(f"{type(self.agent).__name__} has a group named '{name}'. Rename it.")
+        for name in ("encoder", "objectives"):
+            if name in self.agent.groups:
+                raise InputError(f"{type(self.agent).__name__} has a group named '{name}'. Rename it.")
         of_encoder = variables.trainable(self.forward_encoder, "forward_encoder")
         encoder_ids = set(map(id, of_encoder.values()))
         of_objectives = variables.trainable(self.objectives, "objectives")
@@ -245,6 +249,7 @@ class Learner(tf.Module):
         return _scalar(self.agent.loss(for_agent(features, "x0"), target, under_tape), self.agent)
 
     def _improve(self, features: tf.Tensor, update: Update) -> None:
+        """Lets the agent train its other groups, and moves the target encoder."""
         self.agent.improve(_with_state(tf.stop_gradient(features), update.batch, "x0"), update)
         variables.soft_update(self.forward_encoder, self.target_encoder, update.target_tau)
 
@@ -269,6 +274,7 @@ class Learner(tf.Module):
         return loss
 
     def _descend(self, tape: tf.GradientTape, loss: tf.Tensor, optimizers: Sequence[str], log: UpdateLog) -> None:
+        """Takes one step of each of these optimisers on `loss`, and logs their gradient norms and rates."""
         gradients = tape.gradient(loss, {name: self.optimizers[name].targets() for name in optimizers})
         for name in optimizers:
             used = self.optimizers[name].apply(gradients[name], self.step)
@@ -293,5 +299,5 @@ def _scalar(loss: tf.Tensor, part: tf.Module) -> tf.Tensor:
 
 
 def _add(logged: dict[str, tf.Tensor], more: dict[str, tf.Tensor], objective: str) -> None:
-    """A tag that is taken goes under its objective's name, so that nothing is logged over."""
+    """Adds an objective's summaries. A tag that is already taken gets the objective's name in front."""
     logged |= {f"{objective}/{tag}" if tag in logged else tag: value for tag, value in more.items()}

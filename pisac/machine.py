@@ -85,7 +85,7 @@ def gpus() -> list[str]:
 
 
 def gpu_free_bytes() -> int | None:
-    """Of the first card that this process may use, if its driver tells."""
+    """The free memory of the first GPU that this process may use, if its driver tells."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired, IndexError, ValueError):
         query = ["nvidia-smi", "-i", gpus()[0], "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
         return int(subprocess.run(query, capture_output=True, text=True, timeout=20).stdout) * 2**20

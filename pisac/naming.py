@@ -8,7 +8,7 @@ _MAX_LENGTH = 100
 
 
 def folder_name(parts: Iterable[str]) -> str:
-    """Readable, and safe on any file system. If anything had to go, a hash keeps different inputs apart."""
+    """A readable name that is safe on any file system. If characters are dropped, a hash keeps it unique."""
     typed = "_".join(parts)
     name = re.sub(r"[^a-z0-9_.=-]+", "-", typed.lower()).strip("-.")
     if name == typed and len(name) <= _MAX_LENGTH:

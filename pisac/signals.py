@@ -10,7 +10,7 @@ from types import FrameType
 
 @contextlib.contextmanager
 def requests_to_stop(second_interrupt_exits: bool = True) -> Iterator[list[int]]:
-    """Gives the list of the signals that have come."""
+    """Yields a list, to which each SIGINT or SIGTERM is appended."""
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:

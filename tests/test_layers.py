@@ -8,7 +8,7 @@ from helpers import REPOSITORY
 
 # Lowest first, as in docs/architecture.md.
 LAYERS = [
-    "compat config configs errors machine hooks naming seeds signals __init__",
+    "compat config configs errors machine migration hooks naming seeds signals __init__",
     "agent",
     "core",
     "encoders storage",

@@ -25,7 +25,7 @@ def pairwise_log_density(x: tf.Tensor, loc: tf.Tensor, scale: tf.Tensor) -> tf.T
 
 
 def split_for_tf32(left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Factors with the same product of rows, which survives a GPU's rounding of each factor to 10 bits.
+    """Splits two factors into high and low bits, so that their product survives a GPU's rounding to 10 bits.
 
     An expanded square needs that, since its terms cancel.
     """
@@ -73,11 +73,12 @@ def clipped_noisy_action(mean: tf.Tensor, noise: tf.Tensor, minimum: tf.Tensor, 
 
 
 def actor_loss(q: tf.Tensor, log_pi: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
+    """SAC's loss for the actor: the mean of α·log π − Q."""
     return tf.reduce_mean(alpha * log_pi - q)
 
 
 def temperature_loss(multiplier: tf.Tensor, log_pi: tf.Tensor, target_entropy: float) -> tf.Tensor:
-    """`multiplier` is log α, or α."""
+    """SAC's loss for the temperature. `multiplier` is log α, or α."""
     return multiplier * tf.reduce_mean(-log_pi - target_entropy)
 
 

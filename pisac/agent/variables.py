@@ -50,7 +50,7 @@ def of_attributes(root: Any, attributes: Sequence[str], prefix: str) -> Variable
 
 
 def only_trainable(variables: Variables, root: Any) -> Variables:
-    """Those of `root`'s `variables` that learn. A Keras layer's `trainable = False` leaves its variables' flags on."""
+    """The `variables` of `root` that learn. Those of a Keras layer with `trainable = False` do not."""
     frozen = {
         id(variable)
         for node in _walk(root).values()
@@ -76,7 +76,7 @@ def under(paths: Sequence[str], variables: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def untrainable(enabled: bool = True) -> Iterator[None]:
-    """Variables that are made inside get no optimiser.
+    """Keeps the variables that are made inside out of every optimiser.
 
     They get a mark in place of `trainable=False`, with which Keras would list them twice and fail to load weights.
     """
@@ -93,7 +93,7 @@ def untrainable(enabled: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def sizes_checked(check: Callable[[tuple[int, ...]], None]) -> Iterator[None]:
-    """Inside, `check` gets the shape of each Keras weight before that takes any memory."""
+    """Calls `check` with the shape of each Keras weight that is made inside, before it takes any memory."""
 
     def create(next_creator: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
         if options.get("shape") is not None:
@@ -106,7 +106,7 @@ def sizes_checked(check: Callable[[tuple[int, ...]], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded(seed: int, *keys: int | str) -> Iterator[None]:
-    """Variables that are made inside start from a stream of their own."""
+    """Gives the variables that are made inside a random stream of their own."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     tf.keras.utils.set_random_seed(seeds.derive(seed, "weights", *keys))
     try:
@@ -118,7 +118,7 @@ def seeded(seed: int, *keys: int | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
-    """Puts the calling program's Keras and TensorFlow generators back. Neither has a public way to do that."""
+    """Restores the calling program's Keras and TensorFlow generators on exit. Neither has a public way to."""
     keras: Any = inspect.getmodule(tf.keras.backend.clear_session)
     context = eager.context()
     before = getattr(keras._SEED_GENERATOR, "generator", None), context._seed, getattr(context, "_rng", None)

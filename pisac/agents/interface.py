@@ -122,18 +122,21 @@ class Agent(tf.Module):
         """Gets a training episode's 'return' and 'length', and its 'success' and 'cost' if the task has them."""
 
     def review(self, rollout: Rollout) -> None:
-        """Runs eagerly before a round's updates. Keep what they need in variables, and find it by `batch.places`."""
+        """Receives an on-policy agent's rollout, eagerly, before the updates on it.
+
+        Keep what they need in variables, and index those with `batch.places`.
+        """
 
     def relabel(self, batch: Batch, noise: Noise) -> Batch:
         """The batch to learn from, for the agent and the objectives. `batch.replace` changes goals or rewards."""
         return batch
 
     def target(self, update: Update) -> tf.Tensor | None:
-        """What `loss` aims at. No gradient flows into it."""
+        """The regression target that `loss` gets. No gradient flows into it."""
         return None
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
-        """A scalar, from x0's `features`."""
+        """The scalar loss that also trains the encoder, from x0's `features`."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(features, target, update).")
 
     def improve(self, features: tf.Tensor, update: Update) -> None:

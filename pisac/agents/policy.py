@@ -23,7 +23,7 @@ from pisac.errors import InputError, suggest
 
 
 class Policy(tf_policy.TFPolicy):
-    """Acts in float32, whatever the update's precision.
+    """Encodes observations and asks the agent for actions, in float32 whatever the precision of the update.
 
     tf-agents' `action` is greedy or samples, as the attribute `greedy` says, and `distribution` is the agent's own
     either way. To both, a discrete action is a number from 0. The policy's state starts anew with each episode.
@@ -46,7 +46,8 @@ class Policy(tf_policy.TFPolicy):
         specs = {"pixels": encoder.input_tensor_spec, "state": tf.TensorSpec([spaces.state_size], name="state")}
         specs |= {name: tf.TensorSpec(field.shape, field.dtype) for name, field in spaces.fields.items()}
         known = [*spaces.fields, "reward", "previous_action"]
-        for name in set(agent.observes) - set(known):
+        if unknown := set(agent.observes) - set(known):
+            name = min(unknown)
             raise InputError(f"{type(agent).__name__} observes '{name}', which this task lacks. {suggest(name, known)}")
         super().__init__(
             time_step.time_step_spec(observation(specs, inputs, agent.observes)),
@@ -62,7 +63,7 @@ class Policy(tf_policy.TFPolicy):
         return bool(tf.nest.flatten(self.policy_state_spec) or self.parts.agent.records)
 
     def _get_initial_state(self, batch_size: Any) -> Any:
-        """`()` for an agent that has no state, and otherwise a dict of its state and the previous action."""
+        """The state at an episode's start: a dict of the agent's state and the previous action, or `()`."""
         agent, rows = self.parts.agent, 1 if batch_size is None else batch_size
         state = {}
         if tf.nest.flatten(own := agent.initial_state(rows)):
@@ -156,9 +157,8 @@ class Policy(tf_policy.TFPolicy):
         if [x.shape for x in tf.nest.flatten(before)] != [x.shape for x in tf.nest.flatten(after)]:
             raise InputError(f"{name} must return a state that is shaped like its initial_state.")
         graph = self.parts.traced[1, True][0]
-        unsaved = set(map(id, graph.variables)) - set(
-            map(id, variables.of_attributes(agent, agent.acting, "").values())
-        )
+        saved = variables.of_attributes(agent, agent.acting, "").values()
+        unsaved = set(map(id, graph.variables)) - set(map(id, saved))
         if missing := [path for path, variable in variables.named(agent).items() if id(variable) in unsaved]:
             raise InputError(f"{name} reads {missing[0]}. Add that attribute's name to `acting`.")
         return graph

@@ -41,7 +41,7 @@ class Condition:
         return config
 
     def name(self, folder: RunDir) -> str:
-        """It says what the agent sees, so runs that were trained under different distractors share their names."""
+        """The condition's label. It describes what the agent sees, whatever the run was trained under."""
         changes = self.config()
         both = sources.read_file(folder.config) + changes
         kinds = [str(part).rpartition(".")[2].lstrip("@") for part in distractor_parts(both.get("distractor"))]
@@ -67,7 +67,7 @@ class Request:
     trust: bool = False
 
     def measurement(self, folder: RunDir, condition: Condition) -> Measurement | None:
-        """Without its values. None where there is no snapshot to name it by."""
+        """The measurement to be made, without values. None if the run lacks the snapshot."""
         available = snapshots.available(folder)
         frames = max(available, default=None) if self.snapshot is None else self.snapshot
         if frames is None or frames not in available:
@@ -84,6 +84,7 @@ class Request:
         return wanted and wanted.stored(self.out)
 
     def arguments(self) -> list[str]:
+        """The flags that ask `pisac eval` for the same."""
         first = self.conditions[0]
         flags = [("snapshot", self.snapshot), ("episodes", self.episodes), ("seed", self.seed), ("out", self.out)]
         return [
@@ -106,7 +107,7 @@ def describe(folder: RunDir, frames: int, values: dict[str, list[float]], condit
 
 
 def evaluate_runs(runs: Sequence[Path], request: Request, jobs: int | None) -> int:
-    """Each run with something missing gets a process of its own. Returns the exit status."""
+    """Evaluates each run that lacks a result in a process of its own. Returns the exit status."""
     folders = [RunDir(path) for path in runs]
     missing = [folder for folder in folders if not all(request.done(folder, each) for each in request.conditions)]
     print(f"Evaluating {len(missing)} of {len(folders)} runs; the others are done.", flush=True)

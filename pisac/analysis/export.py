@@ -19,11 +19,9 @@ from pisac.envs import dm_control_env
 from pisac.errors import RunFailed, describe
 from pisac.storage import ledger
 
-_OUTPUT = ledger.Output("export", "manifest.json", b'"stack_order": "oldest first')
-
 
 def _save_encoder(encoder: Any, folder: str) -> None:
-    """The saved model is called on a batch of observations, or on a single one."""
+    """Saves the encoder as a function of a batch of observations, or of a single one."""
     shape, dtype = encoder.input_tensor_spec.shape, encoder.input_tensor_spec.dtype
 
     def encode(observation: tf.Tensor) -> tf.Tensor:
@@ -122,7 +120,7 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
 
 
 def write(root: Path, out: Path, snapshot: int | None, trust: bool = False) -> Path:
-    """Returns the manifest's path. A pretraining run has no policy, and a run from state may have no encoder."""
+    """Exports a run, and returns the manifest's path. Pretraining has no policy, and a state may need no encoder."""
     logging.set_verbosity(logging.ERROR)  # SavedModel warns of every function that it renames.
     with open_run(root, trust=trust) as run, tempfile.TemporaryDirectory() as staging:
         manifest = _manifest(run, run.load(snapshot))
@@ -136,5 +134,5 @@ def write(root: Path, out: Path, snapshot: int | None, trust: bool = False) -> P
         saved = [path for path in Path(staging).rglob("*") if path.is_file()]
         contents = {path.relative_to(staging).as_posix(): path.read_bytes() for path in saved}
     contents["manifest.json"] = (json.dumps(manifest, indent=2, default=str) + "\n").encode()
-    _OUTPUT.write(out, contents)
+    ledger.write_output("export", out, contents)
     return out / "manifest.json"

@@ -24,7 +24,6 @@ from pisac.storage.run_dir import RunDir
 from pisac.summaries import pictures
 from pisac.summaries.progress import Display
 
-_OUTPUT = ledger.Output("inspect", "index.html", b"<h2>Likeliest futures</h2>")
 _MOST_RUNS = 60
 _SLIDER_STOPS = 12
 _CANDIDATES = 128
@@ -121,11 +120,8 @@ class _Findings:
             self._figure("Feature map", "effective_rank", plots.rank_over_training(log, unit))
 
     def _add_video(self) -> None:
-        videos = [
-            path
-            for (frames, *_), path in files.numbered(self._run.folder.videos, "*.gif").items()
-            if frames <= self.frames
-        ]
+        numbered = files.numbered(self._run.folder.videos, "*.gif")
+        videos = [path for numbers, path in numbered.items() if numbers[0] <= self.frames]
         if videos:
             self.sections["Evaluation video"] = markup.image(videos[-1].read_bytes(), "an evaluation episode", "gif")
         else:
@@ -171,9 +167,9 @@ class _Findings:
         if not by_moment:
             self._say("Image summaries", "This run has no image summaries up to this snapshot.")
             return
-        moments = [
-            sorted(by_moment)[n] for n in np.unique(np.linspace(0, len(by_moment) - 1, stops).round().astype(int))
-        ]
+        in_order = sorted(by_moment)
+        evenly_spaced = np.unique(np.linspace(0, len(in_order) - 1, stops).round().astype(int))
+        moments = [in_order[index] for index in evenly_spaced]
         html = _SLIDER.format(last=len(moments) - 1)
         for moment in moments:
             gallery = ""
@@ -194,7 +190,7 @@ def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Con
     """Writes the page, its figures and the probes, and returns the page's path."""
     if len(roots) > _MOST_RUNS:
         raise InputError(f"These are {len(roots)} runs, and one page holds {_MOST_RUNS}. Name fewer.")
-    _OUTPUT.check(out, ["index.html"])
+    ledger.check_output("inspect", out, ["index.html"])
     found, stops = {}, max(2, _SLIDER_STOPS // len(roots))
     with Display("runs", len(roots)) as display, style.applied():
         for done, root in enumerate(roots):
@@ -225,7 +221,7 @@ def write(roots: Sequence[Path], out: Path, snapshot: int | None, condition: Con
             markup.section(title, how_to_read, f'<div class="{"runs" if several else ""}">', *columns, "</div>")
         )
     heading = f"{len(found)} runs" if several else next(iter(found.values())).title
-    _OUTPUT.write(out, contents | {"index.html": markup.page(heading, parts).encode()})
+    ledger.write_output("inspect", out, contents | {"index.html": markup.page(heading, parts).encode()})
     for each in found.values():
         if os.access(each.probes.run, os.W_OK):
             each.probes.keep(None)  # For `pisac report`.

@@ -51,6 +51,7 @@ def _player(
 
 
 def once(folder: RunDir, request: Request, condition: Condition, video: Path | None) -> None:
+    """Evaluates one snapshot, and keeps the result."""
     if video and os.path.lexists(video) and not (video.is_file() and _VIDEO_MARK in video.read_bytes()[:2000]):
         raise InputError(f"{video} was not written by `pisac eval`. Move it, or give --video another name.")
     measurement = request.measurement(folder, condition)
@@ -72,13 +73,11 @@ def once(folder: RunDir, request: Request, condition: Condition, video: Path | N
 
 
 def watch(folder: RunDir, request: Request, condition: Condition) -> None:
-    """Each choice of options has a CSV of its own, so that none mixes two kinds of evaluation."""
+    """Evaluates each snapshot as it appears. Each choice of options has a CSV of its own, so that none are mixed."""
     options = [condition.name(folder)] if condition != Condition() else []
-    options += [
-        f"{name}{value}"
-        for name, value in (("seed", request.seed), ("episodes", request.episodes))
-        if value is not None
-    ]
+    for name, value in (("seed", request.seed), ("episodes", request.episodes)):
+        if value is not None:
+            options.append(f"{name}{value}")
     path = folder.root / (naming.folder_name(["watch", *options]) + ".csv")
     rows: list[tuple[int, int, float]] = []
     if path.exists():

@@ -72,7 +72,7 @@ def probe_bars(scores: dict[str, dict[str, float]]) -> Figure:
 
 
 def futures(pasts: np.ndarray, candidates: np.ndarray, ranking: np.ndarray) -> Figure:
-    """`pasts` and `candidates` are the newest image of each row's x0 and y0."""
+    """The futures that CEB ranks highest. `pasts` and `candidates` are the newest images of each row's x0 and y0."""
     rows, best = min(_PASTS, len(pasts)), min(_BEST_FUTURES, len(pasts))
     figure = Figure(figsize=(1.05 * (best + 2), 1.15 * rows))
     for row, line in enumerate(figure.subplots(rows, best + 2, squeeze=False)):

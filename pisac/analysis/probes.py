@@ -85,7 +85,7 @@ def linear_probe(features: np.ndarray, target: np.ndarray, held_out: np.ndarray)
 
 
 def probe_all(features: np.ndarray, targets: dict[str, np.ndarray], held_out: np.ndarray) -> dict[str, list[float]]:
-    """By target, the R² of each dimension."""
+    """The R² of each dimension of each target."""
     scores = iter(linear_probe(features, np.hstack(list(targets.values())), held_out).tolist())
     return {name: [next(scores) for _ in range(values.shape[1])] for name, values in targets.items()}
 

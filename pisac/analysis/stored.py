@@ -62,7 +62,7 @@ class StoredRun:
 
     @property
     def _plan(self) -> Plan:
-        """Of the run as it was trained, with all its objectives."""
+        """The plan of the run as it was trained, with all its objectives."""
         pretraining = self.settings.initial_feature_step if self.had_objectives else 0
         return dataclasses.replace(self.model.plan, pretraining_updates=pretraining)
 
@@ -88,7 +88,7 @@ class StoredRun:
 
 @contextlib.contextmanager
 def _blaming_withheld(folder: RunDir, withheld: list[str]) -> Iterator[None]:
-    """Where a run's code was not imported, that is the likeliest cause of an error."""
+    """Adds to an error that the run's own code was not imported, which is its likeliest cause."""
     try:
         yield
     except InputError as error:
@@ -112,7 +112,7 @@ def _stored_config(folder: RunDir, trust: bool) -> tuple[sources.Config, list[st
 def open_run(
     root_dir: str | os.PathLike, changes: sources.Config | None = None, with_ceb: bool = False, trust: bool = False
 ) -> Iterator[StoredRun]:
-    """Inside, gin holds the run's config with `changes`, so that its environment can be built too."""
+    """Builds a stored run's networks. Inside, gin holds its config with `changes`, so its environment can be built."""
     folder = RunDir(root_dir)
     record = folder.read_record()
     config, withheld = _stored_config(folder, trust)

@@ -35,7 +35,7 @@ def _fill_replay(source: Online) -> None:
 
 
 def _evaluation_seconds(source: Online) -> float:
-    """Projected from its first steps, with every evaluation environment in memory as in a run."""
+    """An evaluation's time, projected from its first steps. All its environments are in memory, as in a run."""
     times: list[float] = []
 
     def film(environment: object) -> np.ndarray:

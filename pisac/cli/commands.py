@@ -17,10 +17,8 @@ RUNS = Path("runs")
 
 
 def _default_folder(first: str, arguments: Namespace, lengths: Sequence[str] = ()) -> Path:
-    """The same command names the same folder, whatever its budget and logging, and so continues the run."""
+    """A run's folder, named after its command. Budget and logging are left out, so changing them continues it."""
     bindings = [binding for text in arguments.set for binding in sources.from_assignment(text).bindings]
-    if lengths and (earlier := _default_folder(first, arguments)).exists():
-        return earlier  # A stored run whose name holds its length.
     bindings = [binding for binding in bindings if binding.argument not in lengths]
     return RUNS / naming.folder_name(
         [
@@ -91,7 +89,7 @@ def _runs_in(folders: Sequence[Path]) -> list[Path]:
 
 
 def _start_tensorflow(run: Path) -> None:
-    """The numbers are a run's own only with its threads."""
+    """Loads TensorFlow with the run's own thread count, on which its numbers depend."""
     threads = RunDir(run).read_record()["threads"]
     launch.load_tensorflow()
     from pisac.training import runtime

@@ -32,7 +32,7 @@ _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 @contextlib.contextmanager
 def activate(config: Config, stored_run: bool = False) -> Iterator["ActiveConfig"]:
-    """Inside, gin holds `config` and nothing else. Afterwards gin and `sys.path` are as they were.
+    """Makes gin hold `config` and nothing else. On exit, gin and `sys.path` are restored.
 
     For a `stored_run`, a module or a part that cannot be found is an error only where a setting refers to it, and
     the working directory is searched only if it is among the config's folders.
@@ -55,6 +55,7 @@ def activate(config: Config, stored_run: bool = False) -> Iterator["ActiveConfig
 
 
 def _without_missing_parts(config: Config) -> "ActiveConfig":
+    """Activates a stored config, and drops the bindings of parts whose modules cannot be imported."""
     problems = []
     for statement in config.imports:
         try:
@@ -70,7 +71,7 @@ def _without_missing_parts(config: Config) -> "ActiveConfig":
 
 
 def from_caller() -> Config:
-    """What the calling program has bound in gin."""
+    """The config that the calling program has bound in gin."""
     bindings = []
     for (scope, selector), arguments in gin_state._CONFIG.items():
         if selector == "gin.macro":
@@ -87,6 +88,8 @@ def from_keywords(origin: str, keywords: dict[str, Any]) -> Config:
 
 
 def _as_data(binding: Binding) -> Any:
+    """The binding's value as plain data that config.gin can hold."""
+
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, gin_state.ConfigurableReference):
             if leaf.configurable.selector in ("gin.macro", "gin.constant"):
@@ -113,7 +116,7 @@ def _is_literal(leaf: Any) -> bool:
 
 
 def _lookup(name: str, origin: str = "") -> tuple[str, gin_state.Configurable]:
-    """The scope prefix and the configurable of `scope/selector`. The user's own wins, and then pisac's."""
+    """Finds the scope prefix and the configurable of `scope/selector`. A user's part wins over pisac's."""
     selector = name.rpartition("/")[2]
     matches = gin_state._REGISTRY.matching_selectors(selector)
     users = [match for match in matches if _is_users(_home(gin_state._REGISTRY[match])) and not match.startswith("tf.")]
@@ -144,6 +147,7 @@ def parameters_of(configurable: gin_state.Configurable) -> dict[str, inspect.Par
 
 
 def _home(configurable: gin_state.Configurable) -> str:
+    """The module that defines a configurable."""
     return getattr(configurable.wrapped, "__module__", None) or "gin"
 
 
@@ -181,7 +185,7 @@ class ActiveConfig:
         self.settings = Settings(**{name: values.check(name, evaluated[name], FIELDS[name].type) for name in plain})
 
     def _resolve(self, binding: Binding) -> Binding:
-        """The binding with full names and a checked value."""
+        """Spells out the names in a binding, and checks its value."""
         scope, configurable = _lookup(binding.target, binding.origin)
         parameters = parameters_of(configurable)
         ours = configurable.selector.startswith("pisac.")
@@ -205,7 +209,7 @@ class ActiveConfig:
         return dataclasses.replace(binding, target=_target_name(scope, configurable.selector), value=value)
 
     def _set_weight(self, binding: Binding) -> None:
-        """`NAME.weight = 0.5` stands for `(@NAME, 0.5)` in `objectives`."""
+        """Turns `NAME.weight = 0.5` into the entry `(@NAME, 0.5)` of `objectives`."""
         scope, configurable = _lookup(binding.target, binding.origin)
         reference, key = Reference(scope + configurable.selector), f"{TARGET}.objectives"
         listed = self.bindings[key].value if key in self.bindings else ()
@@ -233,25 +237,21 @@ class ActiveConfig:
         return {self._plain[name].name for name in CALLBACKS if isinstance(self._plain[name], Reference)}
 
     def unread(self) -> list[Binding]:
-        """The bindings of parts and macros that nothing has read. Ask after the parts are built."""
+        """The bindings of parts and macros that nothing has read. Call this after the parts are built."""
         read = self._read_by_parts()
         read_in_any_scope = {key.rpartition("/")[2] for key in read}
-        macros = {
-            leaf
-            for binding in self._config.bindings
-            for leaf in syntax.leaves(binding.value)
-            if isinstance(leaf, Macro)
-        }
-        return [
-            binding
-            for key, binding in self.bindings.items()
-            if binding.target not in (TARGET, *self._callback_targets()) and key not in {*read, *read_in_any_scope}
-        ] + [
-            binding for binding in self._config.bindings if not binding.argument and Macro(binding.target) not in macros
-        ]
+        unread = []
+        for key, binding in self.bindings.items():
+            if binding.target not in (TARGET, *self._callback_targets()) and key not in {*read, *read_in_any_scope}:
+                unread.append(binding)
+        used_values = syntax.leaves([binding.value for binding in self._config.bindings])
+        for binding in self._config.bindings:
+            if not binding.argument and Macro(binding.target) not in used_values:
+                unread.append(binding)
+        return unread
 
     def in_force(self) -> dict[str, Any]:
-        """What config.gin holds, by key. Ask after the parts are built."""
+        """Every setting that the run uses, by key, as config.gin holds it. Call this after the parts are built."""
         parts = {}
         for key, default in self._read_by_parts().items():
             home = _home(_lookup(key.rpartition(".")[0])[1])
@@ -290,7 +290,8 @@ class ActiveConfig:
         parts = self._parts_in_force()
         homes, names = set(map(_home, parts)), [part.selector for part in parts]
         needed = {home for home in homes if _is_users(home) and home != "__main__"}
-        needed |= {"gin.tf.external_configurables"} if any(name.startswith("tf.") for name in names) else set()
+        if any(name.startswith("tf.") for name in names):
+            needed.add("gin.tf.external_configurables")
         return sorted(needed | {statement.module for statement in self._config.imports})
 
     def text(self) -> str:
@@ -310,18 +311,19 @@ class ActiveConfig:
         return [part.selector for part in self._parts_in_force() if getattr(part.wrapped, "only_observes", False)]
 
     def differences(self, stored: dict[str, Any], earlier_observers: list[str]) -> dict[str, tuple[Any, Any]]:
-        """(stored, now) for each setting that differs from a stored run's and changes what is learned."""
+        """The settings that differ from a stored run's and change what is learned, as (stored, now) by key."""
         observers = [*earlier_observers, *self.observers()]
         now, stored = sources.without_hooks(self.in_force(), observers), sources.without_hooks(stored, observers)
-        pairs = {
-            key: (stored[key] if key in stored else _default(key), now[key] if key in now else _default(key))
-            for key in filter(changes_learning, now | stored)
-        }
-        return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+        differing = {}
+        for key in filter(changes_learning, now | stored):
+            before, after = stored.get(key, _default(key)), now.get(key, _default(key))
+            if before != after:
+                differing[key] = before, after
+        return differing
 
 
 def _is_objectives_weight(binding: Binding) -> bool:
-    """Unless the part has a `weight` of its own."""
+    """Whether the binding is `NAME.weight` of an objective that has no argument of that name."""
     if binding.argument != "weight":
         return False
     configurable = _lookup(binding.target, binding.origin)[1]
@@ -338,6 +340,7 @@ def _default(key: str) -> Any:
 
 
 def _for_gin(value: Any) -> Any:
+    """Replaces our references and macros in `value` with gin's own."""
     return syntax.map_leaves(
         lambda leaf: gin_state.parse_value(str(leaf)) if isinstance(leaf, Reference | Macro) else leaf, value
     )

@@ -26,7 +26,7 @@ class Segment:
 
 
 def count_steps(steps: int | str, budget: int) -> int:
-    """A number of steps as it is, and a share such as '60%' as that much of `budget`, but at least one step."""
+    """Converts a share such as '60%' to that much of `budget`, but at least one step. A number stays as it is."""
     if share := re.fullmatch(_SHARE, str(steps)):
         percent = float(share[1])
         return max(1, round(percent / 100 * budget)) if percent else 0
@@ -42,7 +42,7 @@ def follow_the_budget(settings: dict[str, Any]) -> bool:
 
 
 def parse_schedule(text: str, updates: int | None = None) -> list[Segment]:
-    """The segments for a run of that many `updates`. Without them, the text is only checked."""
+    """The segments of a schedule in a run of that many `updates`. With None, the text is only checked."""
     segments: list[Segment] = []
     for index, part in enumerate(text.split("_")):
         problem = f"the schedule {text!r} is malformed at {part!r}."

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 import gin
 
 from pisac.config.schedules import count_steps, parse_schedule
-from pisac.config.syntax import Reference
+from pisac.config.syntax import Reference, leaves
 from pisac.config.tasks import join_task
 from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
 from pisac.errors import InputError, suggest
@@ -26,10 +26,11 @@ DistractorKind = Literal["colors", "camera", "noise", "background"]
 def distractor_parts(setting: Any) -> list[Any]:
     """The kinds and classes in the setting `distractor`. Kinds that are joined by + come in one fixed order."""
     if not isinstance(setting, str):
-        return list(setting) if isinstance(setting, tuple) else [setting] if setting else []
+        return leaves(setting or ())
     named, kinds = {name.strip().lower() for name in setting.split("+")}, get_args(DistractorKind)
-    for unknown in named - {*kinds, "none"}:
-        raise InputError(f"there is no distractor '{unknown}'. {suggest(unknown, kinds)}")
+    for name in sorted(named):
+        if name not in (*kinds, "none"):
+            raise InputError(f"there is no distractor '{name}'. {suggest(name, kinds)}")
     return [kind for kind in kinds if kind in named]
 
 
@@ -49,7 +50,10 @@ LENGTH, EVALUATION, OUTPUT = "Length", "Evaluation", "Output"
 # fmt: off
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The defaults are the paper's. `*_env_*` settings count agent steps, and an interval of 0 means never."""
+    """The settings of a run. The defaults are the paper's.
+
+    `*_env_*` settings count agent steps, and an interval of 0 means never.
+    """
 
     random_seed: Seed | None = _setting(TASK, None, "Decides every random draw. None draws a seed and records it.")
     domain_name: str = _setting(TASK, "cartpole", "A Control Suite domain, or 'gym'.")
@@ -199,7 +203,7 @@ class Settings:
 
     @property
     def random_steps(self) -> int:
-        """Rounded up, so that all environments take as many."""
+        """The agent steps of random actions, rounded up so that all environments take equally many."""
         frames = self.initial_collect_frames
         steps = self.initial_collect_steps if frames is None else -(-frames // self.action_repeat)
         return steps + -steps % self.num_envs
@@ -226,18 +230,19 @@ class Settings:
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """Of the images that the agent sees. They have no pixels if it sees none."""
+        """The shape of one image that the agent sees. Height and width are 0 if it sees none."""
         return (0, 0, self.frame_shape[2]) if self.inputs == "state" else self.frame_shape
 
     def count_steps(self, steps: int | str) -> int:
-        """Agent steps, from a number or from a share of the budget such as '60%'. Offline, updates stand for them."""
+        """Converts a share of the budget, such as '60%', to agent steps, or offline to updates."""
         return count_steps(steps, self.num_updates or self.agent_steps)
 
     def stops_at(self, eval_return: float | None) -> bool:
+        """Whether this evaluation return ends the run early."""
         return self.early_stop_return is not None and eval_return is not None and eval_return >= self.early_stop_return
 
     def frames_between(self, steps: int | None, default_frames: int) -> int:
-        """An `*_env_interval` in frames."""
+        """Converts an `*_env_interval` setting from agent steps to frames."""
         return default_frames if steps is None else steps * self.action_repeat
 
 
@@ -257,5 +262,5 @@ def changes_learning(key: str) -> bool:
 
 
 def is_train_eval(target: str) -> bool:
-    """Gin matches the end of a name."""
+    """Whether `target` names `train_eval`. Gin accepts any tail of the full name."""
     return target in ("train_eval", TARGET, f"pisac.{TARGET}")

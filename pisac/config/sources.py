@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
-from pisac import configs
+from pisac import configs, migration
 from pisac.config import syntax, tasks, values
 from pisac.config.settings import FIELDS, LONGEST_EPISODE, TARGET, is_train_eval
 from pisac.config.syntax import Binding, Import, Macro, Reference
@@ -41,7 +41,7 @@ class Config:
 
     @functools.cached_property
     def summed_bindings(self) -> tuple[Binding, ...]:
-        """The bindings, with the whole list as the value of each `+=`."""
+        """The bindings, with each `+=` replaced by an assignment of the whole list."""
         lists: dict[str, Any] = {}
         summed = []
         for binding in self.bindings:
@@ -56,23 +56,24 @@ class Config:
         return tuple(summed)
 
     def _default_list(self, name: str) -> list[Reference]:
-        """What `+=` adds to if nothing has set the list. Augmentations start with the random shift, if that is on."""
+        """The list that `+=` adds to if nothing has set it. Augmentations start with any random shift."""
         shifts = Config(tuple(binding for binding in self.bindings if not binding.adds)).get("image_aug_type")
         return [Reference("pisac.augmentations.RandomShift")] if name == "augmentations" and shifts else []
 
     def find(self, name: str) -> Binding | None:
-        """The binding of a plain setting that wins, with a macro's value in place."""
+        """The last binding of a setting of `train_eval`, with its macros filled in."""
         for binding in reversed(self.summed_bindings):
             if binding.argument == name and is_train_eval(binding.target):
                 return dataclasses.replace(binding, value=self.expand(binding.value))
         return None
 
     def get(self, name: str) -> Any:
+        """The checked value of a setting of `train_eval`, or its default."""
         binding = self.find(name)
         return values.check(name, binding.value, FIELDS[name].type) if binding else FIELDS[name].default
 
     def expand(self, value: Any, inside: tuple[str, ...] = ()) -> Any:
-        """`value` with the macros that this config defines filled in."""
+        """Fills in the macros that this config defines. `inside` names those that are being expanded."""
 
         def fill(leaf: Any) -> Any:
             definitions = [b for b in self.bindings if not b.argument and Macro(b.target) == leaf]
@@ -89,7 +90,7 @@ class Config:
         return str(self.get("task_name")).rpartition(":")[0] if self.get("domain_name") == "gym" else ""
 
     def digest(self) -> str:
-        """Equal for two configs that say the same things in the same order."""
+        """A hash that is equal for two configs that say the same things in the same order."""
         lines = [statement.module for statement in self.imports]
         lines += [f"{binding.key}={binding.value!r}" for binding in self.summed_bindings]
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
@@ -106,7 +107,7 @@ class Config:
 
 
 def _join(earlier: Any, added: Any) -> Any:
-    """Two lists of parts as one. A part that is in both is listed once, as `added` has it."""
+    """Joins two lists of parts. A part that is in both is listed once, with its weight from `added`."""
 
     def name(item: Any) -> tuple[str, str]:
         reference = item[0] if isinstance(item, list | tuple) and item else item
@@ -127,6 +128,7 @@ def _join(earlier: Any, added: Any) -> Any:
 
 
 def plain(origin: str, **settings: Any) -> Config:
+    """A config that binds settings of `train_eval`. `origin` names it in messages."""
     return Config(tuple(Binding(TARGET, name, value, origin) for name, value in settings.items()))
 
 
@@ -157,15 +159,8 @@ def find_config(name: str, beside: Path = Path()) -> Path:
 
 
 def config_name(path: Path) -> str:
-    """What a config is called in the names of runs. Every run has a config.gin, so that goes by its folder."""
+    """The name of a config within the names of runs. A config.gin goes by its folder."""
     return path.resolve().parent.name if path.name == "config.gin" else path.stem
-
-
-def _upgraded(stored_text: str) -> str:
-    """A run's config.gin, with what it ran with in a setting that it lacks and whose default is something else."""
-    if "pisac.gym_env.load." in stored_text and "pisac.gym_env.load.always_render" not in stored_text:
-        return f"{stored_text}\npisac.gym_env.load.always_render = True\n"
-    return stored_text
 
 
 def read_file(path: Path, includers: tuple[Path, ...] = ()) -> Config:
@@ -177,7 +172,7 @@ def read_file(path: Path, includers: tuple[Path, ...] = ()) -> Config:
             config = _marked(config, yields=True)
         return dataclasses.replace(config, presets=(place.stem,) if place.parent == PRESETS else ())
     if text.startswith(STORED_HEADER):
-        config = from_text(_upgraded(text), str(path), path.parent, (*includers, place))
+        config = from_text(migration.config_text(text), str(path), path.parent, (*includers, place))
         folders = (place.parent, *_recorded_folders(path.parent))
         return Config(folders=folders) + _marked(config, shipped=True, stored=True)
     return Config(folders=(place.parent,)) + from_text(text, str(path), path.parent, (*includers, place))
@@ -219,7 +214,7 @@ def _included(name: str, origin: str, folder: Path, includers: tuple[Path, ...])
 
 
 def from_assignment(text: str, origin: str = "--set") -> Config:
-    """`NAME=VALUE` or `NAME+=LIST`, where a plain name belongs to `train_eval` and a bare word is a string."""
+    """Parses `NAME=VALUE` or `NAME+=LIST`. A plain name belongs to `train_eval`, and a bare word is a string."""
     key, equals, typed = (part.strip() for part in text.partition("="))
     if not equals or not key or not typed:
         raise InputError(f"{origin} takes NAME=VALUE, not {text!r}.")
@@ -260,6 +255,7 @@ def from_command(
 
 
 def for_task(task: str, config: Config) -> Config:
+    """Puts the task's own settings in front of `config`."""
     domain, name = tasks.split_task(task)
     own_loader = any(
         binding.argument == "env_load_fn" and isinstance(binding.value, Reference | Macro)
@@ -286,7 +282,7 @@ def for_task(task: str, config: Config) -> Config:
 
 
 def _suggestions_for_task(preset: str, task: str) -> tuple[Binding, ...]:
-    """From the preset's TOML file in `defaults/`, if it has one."""
+    """The preset's values for this task, from its TOML file in `defaults/`, if it has one."""
     path = PRESETS / "defaults" / f"{preset}.toml"
     config = Config()
     for group in tomllib.loads(path.read_text("utf-8"))["groups"] if path.exists() else ():
@@ -310,7 +306,7 @@ def format_config(imports: Iterable[str], settings: dict[str, Any]) -> str:
 def read_stored(path: Path) -> dict[str, Any]:
     """The settings in a run's config.gin by key, with defaults for plain ones that it lacks. Imports nothing."""
     stored = {f"{TARGET}.{name}": field.default for name, field in FIELDS.items()}
-    for statement in syntax.parse(_upgraded(syntax.read_text(path)), str(path)):
+    for statement in syntax.parse(migration.config_text(syntax.read_text(path)), str(path)):
         if isinstance(statement, Binding):
             key = f"{TARGET}.{statement.argument}" if is_train_eval(statement.target) else statement.key
             stored[key] = statement.value
@@ -334,5 +330,5 @@ def without_hooks(settings: dict[str, Any], hooks: list[str]) -> dict[str, Any]:
 
 
 def short_key(key: str) -> str:
-    """A key as one would type it after `--set`."""
+    """Shortens a key to what one would type after `--set`."""
     return key.removeprefix(f"{TARGET}.").removeprefix("pisac.")

@@ -24,7 +24,7 @@ _PARSE_ERRORS = (SyntaxError, tokenize.TokenError, ValueError, TypeError, Recurs
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """`@name`, or `@name()` if it is called."""
+    """A gin reference: `@name`, or `@name()` if it is called."""
 
     name: str
     called: bool = False
@@ -35,7 +35,7 @@ class Reference:
 
 @dataclasses.dataclass(frozen=True)
 class Macro:
-    """`%name`."""
+    """A use of a gin macro: `%name`."""
 
     name: str
 
@@ -45,7 +45,7 @@ class Macro:
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """`target.argument = value`. A macro's definition has no argument."""
+    """One line of gin: `target.argument = value`. A macro's definition has no argument."""
 
     target: str  # With its scope, if any: `scope/module.name`.
     argument: str
@@ -120,7 +120,7 @@ def sub_outside_strings(pattern: str, replacement: str, text: str) -> str:
 
 
 def binding(target: str, argument: str, value: Any, origin: str, adds: bool = False) -> Binding:
-    """`NAME/macro.value = …` is gin's long form of `NAME = …`."""
+    """Makes a `Binding`. Gin's long form `NAME/macro.value = …` becomes the macro `NAME`."""
     if adds and not (argument in _ADDABLE and target.endswith("train_eval")):
         raise InputError(f"{origin}: `+=` adds only to train_eval's {', '.join(_ADDABLE)}. Write `=` here.")
     if argument == "value" and (macro := re.fullmatch(_MACRO, target)):
@@ -197,7 +197,7 @@ def split_list(text: str) -> list[str]:
 
 
 def map_leaves(function: Any, value: Any) -> Any:
-    """`value` with `function` applied to everything in it that is not a list, tuple or dict."""
+    """Applies `function` to everything in `value` that is not a list, tuple or dict."""
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map_leaves(function, item) for item in value)
     if isinstance(value, dict):
@@ -224,5 +224,5 @@ def format_value(value: Any) -> str:
 
 
 def as_plain(value: Any) -> Any:
-    """A number, string or None as it is, and anything else as gin text."""
+    """Keeps a number, a string or None, and turns anything else into gin text."""
     return value if value is None or isinstance(value, int | float | str) else format_value(value)

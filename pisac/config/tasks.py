@@ -29,14 +29,14 @@ SUITE_TASKS = [f"{domain}-{task}" for domain, tasks in _SUITE.items() for task i
 
 
 def respell(task: str) -> str:
-    """A suite task as pisac spells it, from `cartpole_swingup`, `cup_catch` or `dmc_cup_catch`. Others stay."""
+    """Converts `cartpole_swingup`, `cup_catch` or `dmc_cup_catch` to pisac's spelling. Other names stay."""
     words = re.sub(r"^(dmc|dm_control)_", "", re.sub(r"[-\s/]+", "_", task.strip().lower()))
     words = re.sub("^pointmass_", "point_mass_", re.sub("^cup_", "ball_in_cup_", words))
     return next((known for known in SUITE_TASKS if known.lower().replace("-", "_") == words), task)
 
 
 def split_task(task: str) -> tuple[str, str]:
-    """(domain_name, task_name) of `domain-task` or `gym:ID`."""
+    """Splits `domain-task` or `gym:ID` into (domain_name, task_name)."""
     task = task.strip()
     if task.lower().startswith("gym:"):
         return "gym", task[4:]

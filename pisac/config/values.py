@@ -40,7 +40,7 @@ _NAMES = {
 
 
 def check(name: str, value: Any, annotation: Any) -> Any:
-    """`value` in its one standard form (1e5 as 100000, a list as a tuple), or an InputError."""
+    """Returns `value` in its standard form (1e5 as 100000, a list as a tuple), or raises an InputError."""
     try:
         return _convert(value, annotation)
     except InputError as error:
@@ -52,11 +52,12 @@ def check(name: str, value: Any, annotation: Any) -> Any:
 
 
 def options(annotation: Any) -> tuple[Any, ...]:
-    """The alternatives of a union; any other annotation alone."""
+    """The alternatives of a union, or any other annotation alone."""
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
 def wording(annotation: Any) -> str:
+    """Describes an annotation for an error message."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return f"{wording(arguments[0])} {arguments[1].text}"

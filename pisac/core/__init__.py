@@ -1,1 +1,1 @@
-"""What all layers share: losses, the optimiser, schedules, variables, random streams and types."""
+"""What all layers share: the optimiser, schedules, graphs, devices and types."""

@@ -50,14 +50,14 @@ class UpdateGraph:
             self._function = direct(self.traced)
 
     def rehearse(self, state: variables.Variables) -> None:
-        """Does for an eager update what tracing does for a graph: runs it on ones, and puts `state` back."""
+        """Runs an eager update once on ones, so that mistakes show as they do in tracing. Then restores `state`."""
         if not self.traced:
             before = variables.read(state)
             self(tf.nest.map_structure(lambda spec: tf.ones(spec.shape, spec.dtype), self._spec))
             variables.assign(state, before)
 
     def compiles_with_xla(self) -> bool:
-        """Compiles as far as the stage at which a GPU's own compilers and libraries have had their say."""
+        """Whether XLA can compile and optimise the update for this device."""
         try:
             self._compiler.experimental_get_compiler_ir(*tf.nest.flatten(self._spec))("optimized_hlo")
         except (ValueError, tf.errors.OpError):
@@ -65,7 +65,7 @@ class UpdateGraph:
         return True
 
     def _flat_update(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
-        """Flat lists pass in and out of a graph several times faster than nests."""
+        """The update on flat lists of tensors, which enter and leave a graph several times faster than nests."""
         log = self._update(tf.nest.pack_sequence_as(self._spec, tensors))
         groups = (log.images, log.histograms, log.gradients)
         self.metric_names, self._tags = list(log.metrics), [list(group) for group in groups]

@@ -74,7 +74,7 @@ class Position:
 
 @dataclasses.dataclass
 class UpdateLog:
-    """What one update has to say, by tag. Apart from the metrics, it is tensors that the update made anyway."""
+    """The summaries of one update, by tag."""
 
     metrics: Any = dataclasses.field(default_factory=dict)  # A dict, and after the update a mapping to floats.
     images: dict[str, Array] = dataclasses.field(default_factory=dict)
@@ -83,7 +83,7 @@ class UpdateLog:
 
 
 def observation(step: Step, inputs: str, observes: Sequence[str] = ()) -> Any:
-    """What tf-agents calls the observation: the pixels or the state, or a dict if the policy takes more than one."""
+    """The observation for tf-agents: the pixels or the state, or a dict if the policy takes several fields."""
     names = ["pixels", "state"] if inputs == "both" else [inputs]
     names += [name for name in observes if name not in ("reward", "previous_action")]
     return step[inputs] if len(names) == 1 else {name: step[name] for name in names}

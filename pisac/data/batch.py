@@ -21,7 +21,10 @@ def steps_needed(views: Mapping[str, int | Span | Copy], frame_stack: int) -> in
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch:
-    """Each row starts at some step t. Past its episode's end, observations repeat and all other fields are 0."""
+    """B rows, each of which starts at some agent step t of the replay.
+
+    Past the end of a row's episode, observations repeat and all other fields are 0.
+    """
 
     row: RowFormat
     images: dict[str, Array]  # By view, uint8 [B, H, W, K·C]. A span has one more axis, after B.
@@ -33,7 +36,7 @@ class Batch:
     whole_steps: int = 1
 
     def arrays(self) -> dict[str, Any]:
-        """What `Batch(row, **arrays)` takes."""
+        """The arrays by name, as `Batch(row, **arrays)` takes them."""
         return {name: getattr(self, name) for name in ("images", "window", "inside", "first", "places")}
 
     def for_part(self, part: Any) -> "Batch":

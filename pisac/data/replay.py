@@ -6,7 +6,7 @@ from pisac.core.types import Episode, Field, Step
 
 
 class Replay:
-    """Step t of the run lies in slot t % size, until step t + size replaces it.
+    """The latest `size` agent steps. Step t of the run lies in slot t % size.
 
     A slot holds an action, and the reward and the observation that followed it. The observation that an episode starts
     with lies beside the rings. Environments take turns: step t belongs to environment t % num_envs.

@@ -11,7 +11,7 @@ _FIRSTS_AT_THE_START = 16
 
 
 class ResidentImages:
-    """Follows the host's replay, which alone is saved and resumed.
+    """Mirrors the images of the host's replay, which alone is saved and resumed.
 
     An image's index is its slot in the ring, or −1 − n if the n-th episode starts with it.
     """

@@ -17,7 +17,7 @@ class Rollout(NamedTuple):
     """The T steps that each of N environments took in the latest round, unaugmented."""
 
     features: Array  # [T, N, F]: of the observation that each action was chosen from
-    following: Array  # [T, N, F]: of the observation that it led to, also where that ended an episode
+    next_features: Array  # [T, N, F]: of the observation that it led to, also where that ended an episode
     actions: Array  # [T, N, A]
     rewards: Array  # [T, N]
     discounts: Array  # [T, N]: 0 at a true terminal, and 1 at a time limit
@@ -46,7 +46,7 @@ class Rollouts(Sampler):
         return dataclasses.replace(super().batch(number), places=places.astype(np.int32))
 
     def batches(self, first: int) -> Generator[Batch, None, None]:
-        """Nothing is prepared ahead, since the next round's steps do not exist yet."""
+        """Makes each batch when it is needed, since the steps of the next round do not exist yet."""
         return (self.batch(number) for number in itertools.count(first))
 
     def latest(self, features: Callable[[Batch, str], Array]) -> Rollout:

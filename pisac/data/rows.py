@@ -60,7 +60,7 @@ def _crop(padded: np.ndarray, corners: np.ndarray, pad: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class RowFormat:
-    """A row starts at some agent step t of the replay, and holds views of observations and a window of each field."""
+    """What a row holds: views of observations, and a window of each field, from some agent step t on."""
 
     rows: int  # In a batch.
     views: dict[str, int | Span]  # By name: agent steps after t.
@@ -150,11 +150,11 @@ class RowFormat:
 
     @property
     def _leading_shift(self) -> RandomShift | None:
-        """A shift that comes first is made while stacking, for a third of what it costs afterwards."""
+        """The first augmentation, if it is a shift. That is made while stacking, for a third of the cost."""
         return next((first for first in self.augmentations[:1] if type(first) is RandomShift), None)
 
     def draw(self, seed: int, rows: int) -> Draws:
-        """Each view has a random stream of its own, so that adding one leaves the others' draws alone."""
+        """Draws the augmentations' parameters. Each view has its own stream, so adding one changes no other."""
         chains = dict.fromkeys(self.views, self.augmentations)
         chains |= {view: copy.augmentations for view, copy in self.copies.items()}
         draws = {}
@@ -172,7 +172,7 @@ class RowFormat:
         return views
 
     def _apply(self, augmentations: Sequence[Augmentation], images: Array, parameters: Sequence[Array]) -> Array:
-        """All stacks of a sequence, and of a span, get the same parameters."""
+        """Augments images. All stacks of one sequence or span get the same parameters."""
         if not augmentations:
             return images
         alike = tf.reshape(images, [images.shape[0] // self.sequence_length, -1, *images.shape[-3:]])

@@ -17,7 +17,7 @@ def looks_like_game(environment_id: str) -> bool:
 
 
 def is_game(environment: gymnasium.Env) -> bool:
-    """By what made it, since one game has many IDs."""
+    """Whether the emulator made this environment. Its ID would not tell, since one game has many."""
     return str(environment.spec.entry_point).startswith("ale_py")
 
 

@@ -112,7 +112,7 @@ _KINDS: dict[str, Callable] = {"colors": Colors, "camera": Camera, "noise": Nois
 
 
 def make(setting: Any, strength: float) -> list[Distractor]:
-    """From the setting `distractor`."""
+    """The distractors that the setting `distractor` names."""
     made = [(_KINDS[part] if isinstance(part, str) else part)(strength) for part in distractor_parts(setting)]
     for each in made:
         if not isinstance(each, Distractor):
@@ -121,7 +121,7 @@ def make(setting: Any, strength: float) -> list[Distractor]:
 
 
 def need_a_scene(distractors: Sequence[Distractor]) -> list[str]:
-    """The names of those that only a dm_control task can take."""
+    """The names of the distractors that only a dm_control task can take."""
     return [
         type(each).__name__.lower()
         for each in distractors

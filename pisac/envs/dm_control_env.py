@@ -101,7 +101,7 @@ class ControlSimulator(Simulator):
         return image if factor == 1 else np.asarray(Image.fromarray(image).reduce(factor))
 
     def _sky_and_floor(self, camera: Any) -> np.ndarray:
-        """bool [H, W]. Each object is drawn in a colour that is its number plus 1, and the sky in black."""
+        """A mask [H, W] of the sky and the floor, from a rendering in which each object has its number plus 1."""
         import mujoco
 
         colours = camera.render(render_flag_overrides=_PLAIN | {"segment": True, "idcolor": True, "skybox": False})
@@ -113,7 +113,7 @@ class ControlSimulator(Simulator):
         return behind
 
     def _camera(self, height: int, width: int) -> Any:
-        """Making a camera costs more than drawing a plain image with it, so each is kept."""
+        """The camera of that size. Each is kept, since making one costs more than drawing with it."""
         from dm_control import mujoco
 
         if (height, width) not in self._cameras:

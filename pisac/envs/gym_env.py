@@ -108,7 +108,7 @@ class GymSimulator(Simulator):
 
     @contextlib.contextmanager
     def _own_context(self) -> Iterator[Any]:
-        """Gymnasium's MuJoCo viewer draws into whichever OpenGL context is current."""
+        """Makes the OpenGL context of Gymnasium's MuJoCo viewer current, which it does not do itself."""
         if viewer := self._mujoco and self._mujoco.viewer:
             viewer.make_context_current()
         try:

@@ -38,9 +38,10 @@ def _candidates() -> list[dict[str, str]]:
         raise InputError(f"MUJOCO_GL={wanted} disagrees with PYOPENGL_PLATFORM={platform}. Unset one of them.")
     if not wanted and sys.platform == "darwin":
         return [{}]
-    backends = [wanted] if wanted else [platform] if platform in ("egl", "osmesa") else ["egl", "osmesa"]
-    if not wanted and platform and platform not in backends:
+    if not wanted and platform and platform not in ("egl", "osmesa"):
         raise InputError(f"PYOPENGL_PLATFORM={platform} rules out headless rendering. Unset it, or set MUJOCO_GL.")
+    chosen = wanted or platform
+    backends = [chosen] if chosen else ["egl", "osmesa"]
     candidates = [{"MUJOCO_GL": backend} for backend in backends]
     cards = machine.gpus() if backends[0] == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ else []
     if cards and (device := _in_child("device", {"PYOPENGL_PLATFORM": "egl"}).stdout.strip()).isdecimal():
@@ -124,7 +125,7 @@ def _probe() -> None:
 
 
 def _print_device() -> None:
-    """EGL's number for the first card that CUDA may use. EGL counts cards in an order of its own, and sees them all."""
+    """Prints EGL's number for CUDA's first GPU. EGL sees all GPUs, and counts them in its own order."""
     from mujoco.egl import egl_ext
     from OpenGL import EGL
 
@@ -139,4 +140,7 @@ def _print_device() -> None:
 
 
 if __name__ == "__main__":
-    _print_device() if sys.argv[1] == "device" else _probe()
+    if sys.argv[1] == "device":
+        _print_device()
+    else:
+        _probe()

@@ -57,7 +57,7 @@ def _from_table(path: Path) -> Iterator[Point]:
 
 
 def _from_json(path: Path) -> Iterator[Point]:
-    """Dreamer's. They may list single episodes, which are averaged over windows of frames."""
+    """Reads Dreamer's JSON. It may list single episodes, which are averaged over windows of frames."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             if len(data := file.read(MAX_TABLE_BYTES + 1)) > MAX_TABLE_BYTES:
@@ -74,7 +74,7 @@ def _from_json(path: Path) -> Iterator[Point]:
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for the curve files in it."""
+    """The files that `paths` name. A folder stands for the curve files in it."""
     found = []
     for path in paths:
         inside = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in (".csv", ".json", ".gz")]
@@ -171,7 +171,7 @@ def _usual_protocol(task: str) -> dict[str, Any]:
 
 
 def protocol_notes(ours: Sequence[Curve], others: Sequence[Curve]) -> list[str]:
-    """Where our runs' images or action repeat are not the usual ones, on the tasks that have baselines."""
+    """Notes on runs whose images or action repeat are not the usual ones, on the tasks that have baselines."""
     compared = {curve.task for curve in others}
     affected: dict[str, list[Curve]] = collections.defaultdict(list)
     for curve in {(curve.method, curve.task): curve for curve in ours if curve.task in compared}.values():

@@ -31,6 +31,6 @@ class Curve:
     has_gaps: bool = False  # It lacks evaluations that its settings call for.
 
     def position_at(self, frames: int) -> int | None:
-        """Of the last evaluation at or before `frames`, if the run got that far."""
+        """The index of the last evaluation at or before `frames`, if the run got that far."""
         position = int(np.searchsorted(self.frames, frames, side="right")) - 1
         return position if self.reached >= frames and position >= 0 else None

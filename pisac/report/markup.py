@@ -85,7 +85,7 @@ class TextTable(NamedTuple):
 
 
 def latex(text: str) -> str:
-    """It needs no package. A character that plain LaTeX lacks is given by its code."""
+    """Escapes text for LaTeX with no package. A character that this lacks is given by its code."""
 
     def spell(character: str) -> str:
         if character in _LATEX or (character.isprintable() and character.isascii()) or character in _LATIN:
@@ -113,7 +113,7 @@ def section(title: str, how_to_read: str, *content: str) -> str:
 
 
 def page(title: str, parts: Sequence[str]) -> str:
-    """One file that needs no other, and no network."""
+    """An HTML page that needs no other file and no network."""
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     head += f"{element('title', title)}<style>{_STYLE}</style>"
     return "\n".join(

@@ -19,7 +19,7 @@ def label_rank(curve: Curve) -> tuple:
 
 
 def name(groups: list[list[Curve]]) -> None:
-    """A group takes its sweep's label, and the settings that tell it from others of its task, or else a number."""
+    """Names each group by its sweep's label and the settings that set it apart, or by a number if those are many."""
     leaders = [max(group, key=label_rank) for group in groups]
     labels = [" ".join(filter(None, [_arm(c), *(f"{k}={v}" for k, v in sorted(c.grid.items()))])) for c in leaders]
     telling: dict[str, set[str]] = collections.defaultdict(set)  # By label, over all tasks, so that names agree.
@@ -52,7 +52,7 @@ def _spelled(curve: Curve, keys: set[str]) -> str:
 
 
 def _plain_name(curve: Curve) -> str:
-    """For runs with no label and nothing to be told from."""
+    """The name of a method that has no label and no rival."""
     return "pisac" if curve.settings[f"{TARGET}.learn_ceb"] == "True" else "learn_ceb=False"
 
 
@@ -79,7 +79,7 @@ def differences(curves: Sequence[Curve]) -> list[TextTable]:
 
 
 def rename(curves: Sequence[Curve], renames: Sequence[str]) -> None:
-    """Each is OLD=NEW, where both may hold a `=` of their own."""
+    """Applies each OLD=NEW of `renames`. Both names may hold a `=` of their own."""
     names, new = sorted({curve.method for curve in curves}, key=len, reverse=True), {}
     for text in renames:
         old = next((name for name in names if re.match(rf"\s*{re.escape(name)}\s*=\s*\S", text)), None)

@@ -14,7 +14,6 @@ from pisac.report.curve import SCORE_COLUMNS, Curve
 from pisac.report.markup import TextTable
 from pisac.storage import ledger, logs, tables
 
-_OUTPUT = ledger.Output("report", "index.html", b"<title>pisac report</title>")
 _BUDGETS = (100_000, 500_000)
 _BAND_COLUMNS = ("low", "high", "seeds")
 _CURVES = (
@@ -149,7 +148,7 @@ def write(
     budgets: Sequence[int] = (),
     renames: Sequence[str] = (),
 ) -> Path:
-    """Returns the page's path. Nothing is written until all input has been read."""
+    """Writes the report, and returns the page's path. Nothing is written until all input has been read."""
     curves, notes = runs.read_runs(folders)
     curves.sort(key=lambda curve: _natural_order(curve.method))
     others = baselines.read(baseline_files, curves, notes)
@@ -158,7 +157,8 @@ def write(
     methods.rename([*curves, *others], renames)
     notes += baselines.protocol_notes(curves, others)
     offline = [curve for curve in curves if curve.axis != "frames"]
-    notes += ["Offline runs collect no frames. Their updates stand wherever frames would."] if offline else []
+    if offline:
+        notes.append("Offline runs collect no frames, so their curves and tables count updates.")
     unit = "updates" if len(offline) == len(curves) else "frames"
     by_default = _BUDGETS if unit == "frames" else [min(curve.reached for curve in curves)]
     ours, budgets = scores.group(curves), sorted(set(budgets)) or by_default
@@ -195,7 +195,10 @@ def write(
         "tables.tex": "\n".join(table.latex() for table in page.tables),
         "index.html": markup.page("pisac report", [*opening, *page.parts]),
     }
-    _OUTPUT.write(
-        out, page.files | {name: text.encode() for name, text in texts.items()}, baselines.files_in(baseline_files)
+    ledger.write_output(
+        "report",
+        out,
+        page.files | {name: text.encode() for name, text in texts.items()},
+        baselines.files_in(baseline_files),
     )
     return out / "index.html"

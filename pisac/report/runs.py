@@ -84,13 +84,15 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Curve], list[str]]:
         except InputError as error:
             problems.append(f"{path.name} is left out. {error}")
             continue
-        found += [curve] if curve else []
         said = list(record.get("warnings", ()))
-        said += [f"The run failed: {record.get('reason')}"] if record.get("status") == "failed" else []
-        said += [] if curve else ["There is no evaluation, so the run is left out."]
-        said += (
-            ["eval.csv lacks rows that the settings call for, so it has no mean."] if curve and curve.has_gaps else []
-        )
+        if record.get("status") == "failed":
+            said.append(f"The run failed: {record.get('reason')}")
+        if curve is None:
+            said.append("There is no evaluation, so the run is left out.")
+        else:
+            found.append(curve)
+            if curve.has_gaps:
+                said.append("eval.csv lacks rows that the settings call for, so it has no mean.")
         for remark in said:
             remarks[remark].append(path.name)
     if not found:
@@ -114,7 +116,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _drop_newer_settings(curves: list[Curve]) -> list[str]:
-    """A setting from a later release cannot tell runs apart if it has one value, which is most likely its default."""
+    """Ignores settings from a later release that have one value in all runs, which is most likely their default."""
     known = {*sources.part_defaults(), *(f"{TARGET}.{name}" for name in FIELDS)}
     keys = {key for curve in curves for key in curve.settings if key.startswith(("pisac.", TARGET))} - known
     dropped = sorted(key for key in keys if len({c.settings[key] for c in curves if key in c.settings}) == 1)
@@ -169,7 +171,7 @@ def _code_notes(curves: list[Curve]) -> list[str]:
 
 
 def score_rows(curves: Sequence[Curve]) -> list[tuple]:
-    """One for each run and evaluation, with SCORE_COLUMNS."""
+    """A row of SCORE_COLUMNS for each run and evaluation."""
     return [(c.method, c.task, c.seed, *point) for c in curves for point in zip(c.frames.tolist(), c.returns.tolist())]
 
 

@@ -79,7 +79,7 @@ def atari_game(task: str) -> str | None:
 
 
 def for_tasks(names: Sequence[str], curves: Sequence[Curve]) -> tuple[dict[str, tuple[float, float]], str]:
-    """By task, the returns that count as 0 and as 1, and a sentence that says what those are.
+    """The returns that count as 0 and as 1 on each task, and a sentence that says what those are.
 
     Tasks that share a scale already, as a single one or the Control Suite's do, stay as they are and get no sentence.
     """

@@ -38,7 +38,7 @@ class Band(NamedTuple):
 
 
 def band(curves: Sequence[Curve], by_hours: bool = False, limit: float = np.inf) -> Band:
-    """Between two of its own evaluations a seed is interpolated. Beyond its last one it drops out."""
+    """The mean over seeds. A seed is interpolated between its evaluations, and drops out after its last."""
     own = [curve.hours if by_hours and curve.hours is not None else curve.frames for curve in curves]
     x = np.unique(np.concatenate(own))
     if by_hours:
@@ -92,7 +92,10 @@ def comparison_table(
     best_in: Literal["row", "column"],
     columns: Sequence[str] = (),
 ) -> TextTable:
-    """`cells` holds an estimate and the text after it, by (row, column). The highest of rivals is marked."""
+    """A table of estimates, with the best in each row or column marked.
+
+    `cells` holds an estimate and the text after it, by (row, column).
+    """
     names, columns = list(dict.fromkeys(row for row, _ in cells)), columns or list(dict.fromkeys(c for _, c in cells))
     text = {key: format_estimate(estimate, digits) + after for key, (estimate, after) in cells.items()}
     rivals, side = collections.defaultdict(list), 0 if best_in == "row" else 1
@@ -212,7 +215,7 @@ class Aggregate:
 
 
 def aggregate(measure: Measure, ours: Sequence[Curve], others: Sequence[Curve]) -> Aggregate | None:
-    """Over the tasks of our method that has the most."""
+    """Aggregates a measure over the tasks of whichever of our methods has the most."""
     our_methods = list(dict.fromkeys(curve.method for curve in ours))
     covered = [{task for other, task in measure.scores if other == method} for method in our_methods]
     widest = max(covered, key=len)
@@ -240,7 +243,7 @@ def aggregate(measure: Measure, ours: Sequence[Curve], others: Sequence[Curve]) 
 
 
 def sensitivities(groups: Groups, measure: Measure) -> dict[str, dict[tuple[str, str], dict[float, np.ndarray]]]:
-    """By numeric grid setting, then by (the rest of the method's name, task): the scores at each value."""
+    """The scores at each value of each numeric grid setting, by setting and then by (method's other name, task)."""
     found: dict[str, dict] = collections.defaultdict(lambda: collections.defaultdict(dict))
     for (method, task), scores in measure.scores.items():
         for name, text in groups[method, task][0].grid.items():

@@ -24,7 +24,7 @@ Cells = dict[str, dict[tuple[str, str], np.ndarray]]
 
 
 def metric_curves(curves: Sequence[Curve], asked: Sequence[str], notes: list[str]) -> dict[str, list[Curve]]:
-    """By tag, the runs' columns of train.csv in the place of their returns."""
+    """For each tag, the runs' curves with that column of train.csv in place of their returns."""
     columns = {}
     for curve in curves:
         try:
@@ -54,7 +54,7 @@ def axis_label(tag: str) -> str:
 def read_measurements(
     folders: Sequence[Path], curves: Sequence[Curve], notes: list[str]
 ) -> dict[Path, list[Measurement]]:
-    """By run. One that lies beside a run is that run's; one from `eval --out` names its run."""
+    """The measurements of each run: those beside it, and those from `eval --out` that name it."""
     found: dict[Path, list[Measurement]] = {curve.folder: [] for curve in curves}
     for place in find_runs(folders, measurements.FOLDER):
         for path in sorted((place / measurements.FOLDER).glob("*.json")):
@@ -74,7 +74,7 @@ def read_measurements(
 
 
 def _latest(measured: Sequence[Measurement], kind: str) -> dict[str, Measurement]:
-    """By condition: of the latest snapshot, and then of the most episodes."""
+    """Each condition's measurement of the latest snapshot, with the most episodes."""
     ordered = sorted(measured, key=lambda each: (each.frames, each.options.get("episodes", 0)))
     return {each.condition: each for each in ordered if each.kind == kind}
 
@@ -88,7 +88,7 @@ def _cells(curves: Sequence[Curve], of_run: Callable[[Curve], dict[str, list[flo
 
 
 def robustness(curves: Sequence[Curve], measured: dict[Path, list[Measurement]]) -> Cells:
-    """Each row is a run's return under a condition, its clean return at the same snapshot or NaN, and the frames."""
+    """The returns under each condition. A row is (return, clean return at that snapshot or NaN, frames)."""
 
     def of_run(curve: Curve) -> dict[str, list[float]]:
         own = measured[curve.folder]
@@ -103,7 +103,7 @@ def robustness(curves: Sequence[Curve], measured: dict[Path, list[Measurement]])
 
 
 def probes(curves: Sequence[Curve], measured: dict[Path, list[Measurement]], asked: Sequence[str]) -> Cells:
-    """Each row is a run's R² for one target. `asked` holds `Probes`, or `Probes/TARGET`."""
+    """The probes' R², with a row for each run. `asked` holds `Probes`, or `Probes/TARGET`."""
     targets = {tag.partition("/")[2] for tag in asked}
 
     def of_run(curve: Curve) -> dict[str, list[float]]:
@@ -121,7 +121,7 @@ def probes(curves: Sequence[Curve], measured: dict[Path, list[Measurement]], ask
 
 
 def tables(cells: Cells, title: str, digits: int, note: str = "") -> list[TextTable]:
-    """For each task, methods by categories."""
+    """A table of methods by categories for each task."""
     return [
         scores.comparison_table(
             f"{title}, {task}",

@@ -38,7 +38,7 @@ def applied() -> Iterator[None]:
 
 
 def line(index: int) -> dict[str, Any]:
-    """Colour, dashes and marker all differ, so that lines can also be told apart in grey."""
+    """The style of the n-th line. Colour, dashes and marker all differ, so lines can be told apart in grey."""
     return {
         "color": COLOURS[index % len(COLOURS)],
         "linestyle": _DASHES[index % len(_DASHES)],
@@ -49,7 +49,7 @@ def line(index: int) -> dict[str, Any]:
 
 
 def encode(figure: Figure, kind: str = "png") -> bytes:
-    """With no date in it, so that the same figure gives the same bytes."""
+    """A figure's bytes. They hold no date, so the same figure always gives the same bytes."""
     file = io.BytesIO()
     figure.savefig(file, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
     return file.getvalue()

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pisac import migration
 from pisac.core.types import Episode
 from pisac.errors import InputError, warn
-from pisac.storage import episodes, files, migration
+from pisac.storage import episodes, files
 from pisac.storage.run_dir import RunDir
 
 KEPT = 2
@@ -25,7 +26,7 @@ def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def listing(folder: Path) -> dict[tuple[int, ...], Path]:
-    """By (agent steps, gradient steps), oldest first."""
+    """The checkpoint files by (agent steps, gradient steps), oldest first."""
     return {key: path for key, path in files.numbered(folder, "*-*.npz").items() if len(key) == 2}
 
 

@@ -21,7 +21,7 @@ def _hash_files(paths: Iterable[Path]) -> str:
 
 
 def of_settings(settings: dict[str, Any]) -> dict[str, str]:
-    """By key, for the parts' settings that name a folder of pictures or a file."""
+    """A hash for each setting of a part that names a file or a folder of pictures, by key."""
     hashes = {}
     for key, value in settings.items():
         if not isinstance(value, str) or is_train_eval(key.rpartition(".")[0]) or len(value) > 255 or "\0" in value:
@@ -35,13 +35,12 @@ def of_settings(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def of_config(config: Config) -> dict[str, str]:
-    """`of_settings`, and the modules that lie in the config's folders. It imports none of them."""
+    """The hashes of `of_settings`, and those of the modules in the config's folders. Imports nothing."""
     hashes = of_settings({binding.key: config.expand(binding.value) for binding in config.bindings})
     for statement in config.imports:
         name = statement.module.replace(".", "/")
-        places = [
-            folder / f"{name}{end}" for folder in (Path.cwd(), *config.folders) for end in (".py", "/__init__.py")
-        ]
+        folders = (Path.cwd(), *config.folders)
+        places = [folder / file for folder in folders for file in (f"{name}.py", f"{name}/__init__.py")]
         found = [path for path in places if path.is_file()]
         if found and not name.startswith("pisac/"):
             hashes[statement.module] = _hash_files(found[:1])

@@ -21,6 +21,8 @@ _MOST_ACTIONS = 4096
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    """What a survey of episode files found. Iterating over it reads the episodes, one at a time."""
+
     folder: Path
     paths: list[Path]
     layout: layouts.Layout
@@ -84,7 +86,6 @@ class Dataset:
         return lambda actions: actions
 
     def __iter__(self) -> Iterator[Episode]:
-        """One episode is in memory at a time."""
         return (recording.episode for recording in layouts.read(self.paths))
 
 

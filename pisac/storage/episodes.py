@@ -14,7 +14,7 @@ BASIC_FIELDS = ("image", "action", "reward", "discount", "state")  # Files name 
 
 
 def length(episode: Episode) -> int:
-    """The agent steps."""
+    """The number of agent steps in an episode."""
     return len(episode["action"])
 
 
@@ -69,7 +69,7 @@ def write(run: RunDir, first_step: int, num_envs: int, episode: Episode) -> None
 def between(
     run: RunDir, first_step: int, end_step: int, num_envs: int, fields: Collection[str]
 ) -> Iterator[tuple[int, Episode]]:
-    """(first step, episode) for the episodes of `end_step`'s environment that cover these steps without a gap."""
+    """Yields (first step, episode) for each episode of `end_step`'s environment that covers these steps."""
     reached = first_step + (end_step - first_step) % num_envs
     for (start, end), path in _spans(run).items():
         if (end_step - end) % num_envs or not reached < end <= end_step:
@@ -79,8 +79,8 @@ def between(
         episode = read(path)
         if num_envs * length(episode) != end - start:
             raise files.Damaged(f"{path} is damaged: it holds {length(episode)} steps, against its name.")
-        for name in set(fields) - episode.keys():
-            raise files.Damaged(f"{path} is damaged: it lacks the field '{name}'.")
+        if missing := set(fields) - episode.keys():
+            raise files.Damaged(f"{path} is damaged: it lacks the field '{min(missing)}'.")
         reached = end
         yield start, episode
     if reached < end_step:

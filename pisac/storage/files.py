@@ -23,7 +23,7 @@ class Damaged(InputError):
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears under `path` whole and on disk, or not at all."""
+    """Yields a file that appears under `path` whole and on disk, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:
@@ -50,7 +50,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray], compressed: bool = False) -> None:
-    """An .npz file. `np.savez` would leave its archive open when the disk fills up, and print a traceback later."""
+    """Writes an .npz file. `np.savez` would leave it open when the disk fills up, and print a traceback later."""
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
     with atomic(path) as file, zipfile.ZipFile(file, "w", method) as archive:
         for name, array in arrays.items():
@@ -81,7 +81,7 @@ def make_output_folder(path: Path) -> Path:
 
 
 def numbers_in(path: Path) -> list[int]:
-    """Those that a name like `12-34_tag.png` starts with."""
+    """The numbers at the start of a name like `12-34_tag.png`."""
     return [int(part) for part in path.stem.partition("_")[0].split("-") if part.isdecimal()]
 
 

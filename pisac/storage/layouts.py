@@ -72,7 +72,7 @@ def _newest_images(stacks: np.ndarray) -> np.ndarray:
 
 
 def _with_dummy_row(arrays: Arrays, path: Path, whole: bool = True) -> Recording:
-    """Row t holds the action and reward that led to image t, so row 0's mean nothing."""
+    """Reads an episode whose row t holds the action and reward that led to image t. Those of row 0 are dropped."""
     name = "image" if "image" in arrays else "observation"
     if not {name, "action", "reward"} <= arrays.keys() or arrays[name].ndim not in (3, 4):
         raise _unknown(arrays, path)
@@ -85,14 +85,14 @@ def _with_dummy_row(arrays: Arrays, path: Path, whole: bool = True) -> Recording
 
 
 def _is_chunk(arrays: Arrays) -> bool:
-    """DreamerV3 gives each step an ID, and starts episodes anywhere in a file. Dreamer starts one, in row 0."""
+    """Whether a file is a chunk of DreamerV3's replay, whose steps have IDs and whose episodes start anywhere."""
     if "is_first" not in arrays:
         return False
     return "stepid" in arrays or "id" in arrays or np.flatnonzero(arrays["is_first"]).tolist() != [0]
 
 
 def _from_chunk(arrays: Arrays, path: Path, unfinished: dict[str, tuple[Arrays, Path]]) -> Iterator[Recording]:
-    """A chunk is named TIME-ID-NEXTID-LENGTH, and its last episode goes on in the chunk of the next ID."""
+    """Reads a chunk named TIME-ID-NEXTID-LENGTH. Its last episode goes on in the chunk of the next ID."""
     names = [name for name in ("image", "action", "reward", "is_first", "is_last", "is_terminal") if name in arrays]
     if not {"image", "action", "reward"} <= set(names) or len({arrays[name].shape[:1] for name in names}) > 1:
         raise _unknown(arrays, path)
@@ -111,7 +111,7 @@ def _from_chunk(arrays: Arrays, path: Path, unfinished: dict[str, tuple[Arrays, 
 
 
 def _action_after_image(rows: Arrays, path: Path) -> Iterator[Recording]:
-    """Row t holds the reward that came with image t, and the action that was chosen on seeing it."""
+    """Reads an episode whose row t holds the reward that came with image t, and the action chosen on seeing it."""
     if len(rows["reward"]) < 2:
         return
     actions = np.roll(rows["action"], 1, axis=0)
@@ -144,7 +144,7 @@ def _read_group(group: h5py.Group, path: Path) -> dict[str, h5py.Dataset]:
 
 
 def _end_to_end(fields: dict[str, h5py.Dataset], path: Path) -> Iterator[Recording]:
-    """V-D4RL cuts its files anywhere, so the first and the last episode may be pieces."""
+    """Reads V-D4RL's episodes, which lie end to end. A file's first and last one may be incomplete."""
     if "step_type" not in fields or len({len(field) for field in fields.values()}) > 1:
         raise _unknown(fields, path)
     step_types = np.ravel(fields["step_type"])
@@ -158,7 +158,7 @@ def _end_to_end(fields: dict[str, h5py.Dataset], path: Path) -> Iterator[Recordi
 
 
 def _from_minari(fields: dict[str, h5py.Dataset], path: Path) -> Recording:
-    """One episode's group, as minari.farama.org/content/dataset_standards describes it."""
+    """Reads one episode's group, as minari.farama.org/content/dataset_standards describes it."""
     observed = {name: _decoded(field[()]) for name, field in fields.items() if name.split("/")[0] == "observations"}
     if not observed or not {"actions", "rewards", "terminations"} <= fields.keys():
         raise _unknown(fields, path)
@@ -179,7 +179,7 @@ def _from_minari(fields: dict[str, h5py.Dataset], path: Path) -> Recording:
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:
-    """Minari stores larger images as the bytes of a JPEG file each."""
+    """Decodes the JPEG files in which Minari stores larger images. Other arrays stay as they are."""
     if isinstance(values[0], np.ndarray) and values[0].ndim == 1 and values[0].tobytes().startswith(_JPEG_START):
         return np.stack([np.asarray(Image.open(io.BytesIO(row.tobytes()))) for row in values])
     return values

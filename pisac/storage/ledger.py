@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import os
@@ -17,7 +16,7 @@ _RUN = "run"
 
 
 class Ledger:
-    """Lines of `OWNER PATH`, each added before its file is written, so that no kill leaves a file unlisted.
+    """The list of files that pisac wrote: lines of `OWNER PATH`, each added before its file is written.
 
     A run owns its files by name. A command owns its output only as it wrote it, since people edit that.
     """
@@ -56,41 +55,34 @@ class Ledger:
             path.unlink(missing_ok=True)
 
 
-@dataclasses.dataclass(frozen=True)
-class Output:
-    """What a command writes into --out. Output that has no ledger is known by `signature`, in the file `signed`."""
+def check_output(command: str, out: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
+    """Refuses if any of the files `names` in `out` is not the command's to replace."""
+    ledger, read = Ledger(out, command), {path.resolve() for path in inputs}
+    for name in names:
+        path = out / name
+        if path.resolve() in read:
+            raise InputError(f"{path} is an input, and would be overwritten. Give --out another folder.")
+        in_the_way = [parent for parent in path.parents if parent.is_file()]
+        if os.path.lexists(path) and not ledger.owns(path):
+            in_the_way.append(path)
+        if in_the_way:
+            raise InputError(
+                f"{in_the_way[0]} was not written by `pisac {command}`, or has been changed since. "
+                "Move it, or give --out another folder."
+            )
 
-    command: str
-    signed: str
-    signature: bytes
 
-    def check(self, out: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> bool:
-        """Refuses if one of `names` is not the command's to replace. Says whether this is its output with no ledger."""
-        ledger, signed, read = Ledger(out, self.command), out / self.signed, {path.resolve() for path in inputs}
-        all_ours = not ledger.paths() and signed.is_file() and self.signature in signed.read_bytes()
-        for path in (out / name for name in names):
-            if path.resolve() in read:
-                raise InputError(f"{path} is an input, and would be overwritten. Give --out another folder.")
-            in_the_way = [parent for parent in path.parents if parent.is_file()]
-            if in_the_way or (os.path.lexists(path) and not ledger.owns(path) and not (all_ours and path.is_file())):
-                raise InputError(
-                    f"{[*in_the_way, path][0]} was not written by `pisac {self.command}`, or has been changed since. "
-                    "Move it, or give --out another folder."
-                )
-        return all_ours
-
-    def write(self, out: Path, contents: dict[str, bytes], inputs: Sequence[Path] = ()) -> None:
-        """Replaces the command's earlier output with `contents`, or refuses and touches nothing."""
-        all_ours = self.check(out, contents, inputs)
-        ledger, read = Ledger(out, self.command), {path.resolve() for path in inputs}
-        files.make_output_folder(out)
-        for path in (out / name for name in contents if all_ours and (out / name).exists()):
-            ledger.add(path, path.read_bytes())
-        for name, data in contents.items():
-            ledger.add(out / name, data)
-            files.write_bytes(out / name, data)
-        for path in ledger.paths():
-            if path.relative_to(out).as_posix() not in contents and path.resolve() not in read and ledger.owns(path):
-                path.unlink()
-                with contextlib.suppress(OSError):
-                    os.removedirs(path.parent)
+def write_output(command: str, out: Path, contents: dict[str, bytes], inputs: Sequence[Path] = ()) -> None:
+    """Replaces the command's earlier output in `out` with `contents`, or refuses and touches nothing."""
+    check_output(command, out, contents, inputs)
+    ledger, read = Ledger(out, command), {path.resolve() for path in inputs}
+    files.make_output_folder(out)
+    for name, data in contents.items():
+        ledger.add(out / name, data)
+        files.write_bytes(out / name, data)
+    for path in ledger.paths():
+        outdated = path.relative_to(out).as_posix() not in contents and path.resolve() not in read
+        if outdated and ledger.owns(path):
+            path.unlink()
+            with contextlib.suppress(OSError):
+                os.removedirs(path.parent)

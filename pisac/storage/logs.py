@@ -50,13 +50,13 @@ def read_rows(path: Path, most: int | None = None) -> tuple[list[str], list[Row]
 
 
 def read(path: Path) -> dict[str, np.ndarray]:
-    """By column, with NaN for an empty cell."""
+    """Reads a log by column, with NaN for an empty cell."""
     columns, rows = read_rows(path)
     return {name: np.array([row.get(name, np.nan) for row in rows], np.float64) for name in columns}
 
 
 def _checksum(rows: Sequence[Row], before: int = 0) -> int:
-    """Of the numbers and not of their spelling. Columns that are added later leave it alone."""
+    """A checksum of the numbers, whatever their spelling. Columns that are added later do not change it."""
     for row in rows:
         before = zlib.crc32(repr(sorted((name, float(value)) for name, value in row.items())).encode(), before)
     return before
@@ -79,7 +79,7 @@ class Log:
             raise _damaged(path, "has been changed: its rows are not those that the checkpoint recorded")
 
     def open(self) -> None:
-        """Also mends line ends and a byte-order mark."""
+        """Rewrites the file with the recorded rows only, which also mends line ends and a byte-order mark."""
         rows = read_rows(self.path, self.rows)[1] if self.rows else []
         files.write_text(self.path, tables.format_rows([self.columns]) + self._format(rows))
 

@@ -27,7 +27,7 @@ class Measurement:
     values: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # By episode, or by dimension.
 
     def path(self, out: Path | None) -> Path:
-        """Under `out`, each run has a folder of its own."""
+        """Where the measurement is kept: beside its run, or in a folder for that run under `out`."""
         run = Path(self.run)
         whole_path = hashlib.sha256(bytes(run)).hexdigest()[:6]
         place = run if out is None else out / naming.folder_name([run.parent.name, run.name, whole_path])
@@ -45,7 +45,7 @@ class Measurement:
         return found if (found.condition, found.options) == (self.condition, self.options) else None
 
     def is_of(self, folder: RunDir) -> bool:
-        """False if the run's snapshot has other weights than were measured, as when it was trained anew."""
+        """Whether the run's snapshot still has the weights that were measured."""
         measured, present = self.options.get("weights"), weights_hash(folder, self.frames)
         return measured is None or present is None or measured == present
 
@@ -59,7 +59,7 @@ class Measurement:
 
 
 def weights_hash(folder: RunDir, frames: int) -> str | None:
-    """Of that snapshot, if it is there. A run that is resumed after a kill may write it anew."""
+    """A hash of that snapshot, if it exists. A run that is resumed after a kill may write it anew."""
     path = folder.snapshot(frames)
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.exists() else None
 

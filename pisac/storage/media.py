@@ -23,19 +23,18 @@ def _picture(image: np.ndarray) -> Image.Image:
 
 
 def png(image: np.ndarray) -> bytes:
-    """`image` is uint8 [H, W, 1 or 3]."""
+    """Encodes uint8 [H, W, 1 or 3] as PNG."""
     file = io.BytesIO()
     _picture(image).save(file, "PNG")
     return file.getvalue()
 
 
 def gif(images: Sequence[np.ndarray], comment: bytes = b"") -> bytes:
-    """25 images a second, on one palette so that colours do not flicker."""
+    """Encodes a GIF of 25 images a second. All share one palette, so that colours do not flicker."""
     factor = -(-_LEAST_VIDEO_HEIGHT // images[0].shape[0])
     apart = max(1, images[0].shape[0] // 64) if factor == 1 else 1  # Finding a palette is slow for many colours.
-    palette = (
-        _picture(np.concatenate(images[:: max(1, len(images) // 16)])[::apart, ::apart]).convert("RGB").quantize(255)
-    )
+    samples = np.concatenate(images[:: max(1, len(images) // 16)])[::apart, ::apart]
+    palette = _picture(samples).convert("RGB").quantize(255)
     small = [_picture(image).convert("RGB").quantize(palette=palette, dither=Image.Dither.NONE) for image in images]
     first, *rest = (
         image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST) for image in small

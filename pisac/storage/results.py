@@ -27,7 +27,7 @@ class Results:
 
 
 def axis(record: dict[str, Any]) -> str:
-    """The counter that a run's results go by. Where it is not the frames, it stands wherever they would."""
+    """The counter that a run's results go by: frames, or gradient steps if it collects nothing."""
     return "frames" if record.get("kind", "train") == "train" else "gradient_steps"
 
 

@@ -4,14 +4,14 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pisac import migration
 from pisac.errors import InputError, warn
-from pisac.storage import files, migration
+from pisac.storage import files
 from pisac.storage.files import Damaged
 from pisac.storage.ledger import Ledger
 
@@ -29,7 +29,7 @@ _TYPES = {
 
 
 class Record(dict[str, Any]):
-    """run.json. Reading a key that it lacks is an error that names the file."""
+    """The content of run.json. Reading a key that it lacks is an error that names the file."""
 
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
         super().__init__(content)
@@ -44,6 +44,8 @@ class Record(dict[str, Any]):
 
 
 class RunDir:
+    """The paths in a run's folder, and its lock."""
+
     def __init__(self, root: str | os.PathLike) -> None:
         self.root = Path(root).expanduser()
         self.config = self.root / "config.gin"
@@ -133,21 +135,12 @@ class RunDir:
         return path
 
     def begin_ledger(self, record: dict[str, Any], event_files: list[str]) -> None:
-        """A run that has no ledger owns the files that are named exactly as its own, within its length."""
+        """Gives a run that has no ledger one, which lists the files that it has written."""
         if self.ledger.paths():
             return
-        frames, updates = record.get("budget_frames", 0), record["gradient_steps"]
-        found = [self.root / name for name in event_files]
-        for folder, pattern, most in (
-            (self.videos, r"(\d{9})\.gif", frames),
-            (self.snapshots, r"(\d{9})\.npz", max(frames, updates)),
-            (self.checkpoints, r"(\d{9})-\d{9}\.npz", frames),
-            (self.episodes, r"(\d{9})-\d{9}\.npz", frames),
-            (self.images, r"(\d{9})_(ceb|replay|curl|Decoder|PixelDecoder)_\w+\.png", float("inf")),
-        ):
-            matches = {path: re.fullmatch(pattern, path.name.removesuffix(files.PARTIAL)) for path in folder.glob("*")}
-            found += [folder / match[0] for match in matches.values() if match and int(match[1]) <= most]
-        for path in found:
+        for name in event_files:
+            self.ledger.add(self.root / name)
+        for path in migration.files_of_run(self.root, record.get("budget_frames", 0), record["gradient_steps"]):
             self.ledger.add(path)
 
     def remove_partial_files(self) -> None:

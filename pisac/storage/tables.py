@@ -30,7 +30,7 @@ def _is_formula(cell: str) -> bool:
 
 
 def unquote(cell: str) -> str:
-    """The string that `format_rows` was given."""
+    """Undoes the quoting of `format_rows`."""
     return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
@@ -88,7 +88,7 @@ class Table:
         return list(map(unquote, cells))
 
     def numbers(self, column: str, whole: bool = False) -> list[float]:
-        """`whole` numbers have no decimals, so 100,000 and 100.000 are clear."""
+        """A column as numbers. `whole` numbers have no decimals, so 100,000 and 100.000 are both 100000."""
         index = self._keys.index(column.lower())
         cells = [re.sub(r"[\s'’]", "", cells[index]).replace("−", "-") for _, cells in self._rows]
         decimal = self._decimal_mark(column, cells, whole)

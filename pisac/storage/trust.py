@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pisac.config.sources import Config
+from pisac.config.users_code import is_installed
 from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 
@@ -24,10 +25,14 @@ def _mark(folder: Path, module: str) -> Path:
     return state / "pisac" / "trusted" / hashlib.sha256(os.fsencode(name)).hexdigest()
 
 
+def _package_folders() -> list[Path]:
+    return [Path(folder) for folder in sys.path if is_installed(Path(folder))]
+
+
 def remember(modules: Iterable[str], folders: Iterable[str]) -> None:
     """Notes that the user has trained with this code, so that copies of the run open too."""
     with contextlib.suppress(OSError):
-        for folder in map(Path, folders):
+        for folder in (*map(Path, folders), *_package_folders()):
             for module in modules:
                 if any(folder.glob(f"{module.partition('.')[0]}*")):
                     _mark(folder, module).parent.mkdir(parents=True, exist_ok=True)
@@ -51,11 +56,14 @@ def known_code_only(config: Config) -> tuple[Config, list[str]]:
     """
     named = [statement.module for statement in config.imports] + [config.task_module()]
     modules = [module for module in dict.fromkeys(named) if module and not _BUILT_IN.fullmatch(module)]
-    known = {module: [folder for folder in config.folders if _mark(folder, module).exists()] for module in modules}
-    unknown = [module for module in modules if not known[module] and module not in sys.modules]
+    folders, unknown = [], []
+    for module in modules:
+        known_in = [folder for folder in (*config.folders, *_package_folders()) if _mark(folder, module).exists()]
+        folders += [folder for folder in known_in if not is_installed(folder)]
+        if not known_in and module not in sys.modules:
+            unknown.append(module)
     imports = tuple(statement for statement in config.imports if statement.module not in unknown)
-    folders = tuple(folder for found in known.values() for folder in found)
-    return dataclasses.replace(config, imports=imports, folders=folders), unknown
+    return dataclasses.replace(config, imports=imports, folders=tuple(folders)), unknown
 
 
 def refusal(folder: RunDir, modules: list[str]) -> InputError:

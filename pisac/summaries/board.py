@@ -24,7 +24,7 @@ _PREFIX = "events.out.tfevents."
 
 
 def _image_pb(tag: str, encoded: bytes, description: str | None = None) -> summary_pb2.Summary:
-    """TensorBoard reads the size from the file, and so needs none in front of it."""
+    """An image summary. TensorBoard reads the size from the file, so the size fields are 0."""
     summary = summary_pb2.Summary()
     tensor = tensor_util.make_tensor_proto(np.array([b"0", b"0", encoded], object))
     summary.value.add(tag=tag, tensor=tensor, metadata=image_metadata.create_summary_metadata(None, description))
@@ -85,14 +85,14 @@ class Board:
         self._write_event(file_version="brain.Event:2")
 
     def write(self, kind: str, tag: str, value: Any, step: int, description: str | None = None) -> None:
-        """`kind` is 'scalar', 'histogram', 'text', or 'image' or 'video' for the bytes of a PNG or GIF file."""
+        """Writes a point. `kind` is 'scalar', 'histogram', 'text', or 'image' or 'video' for a file's bytes."""
         if step > self._last_steps.get(tag, -1):
             self._last_steps[tag] = step
             self._write_event(step=step, summary=_SUMMARIES[kind](tag, value, description=description))
             self._trackers.send(kind, tag, value, step)
 
     def write_labels(self, labels: dict[str, Any]) -> None:
-        """This run's row in the HParams tab."""
+        """Writes this run's row of the HParams tab."""
         if "hparams" not in self._last_steps:
             self._last_steps["hparams"] = 0
             columns = {name: _number_or_text(value) for name, value in labels.items() if value is not None}

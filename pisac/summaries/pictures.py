@@ -61,7 +61,7 @@ for _tag, (_decoder, _truth, _prediction) in _DECODERS.items():
 
 
 def file_name(tag: str) -> str:
-    """`ceb/y0` and `CEB/y0` would be one file where letter case does not count."""
+    """A tag's part of a file name. `CEB/` becomes `Decoder_`, since some file systems would confuse it with `ceb/`."""
     return re.sub(r"[^\w-]", "_", re.sub("^CEB/", "Decoder/", tag))
 
 
@@ -102,7 +102,7 @@ def _numbers(action: np.ndarray, reward: float, discrete: bool) -> str:
 def of_update(
     sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool, with_ceb: bool
 ) -> dict[str, Picture]:
-    """By tag: the data of update `number` before and after augmenting, and what its objectives drew."""
+    """The pictures of update `number` by tag: its data before and after augmenting, and what its objectives drew."""
     row, replay = dataclasses.replace(sampler.row, sequence_length=1), sampler.replay
     stack, channels = row.frame_stack, row.image_shape[2]
     chosen = np.argsort(~np.asarray(batch.inside)[:, stack], kind="stable")[:_ROWS]

@@ -42,7 +42,7 @@ class Display:
             print(text, flush=True)
 
     def show(self, done: int, latest_return: float | None, activity: str | None) -> None:
-        """`activity` names work that does not go at the run's usual speed, in place of the speed and the time left."""
+        """Shows the progress. `activity` names work that has another speed, and replaces the speed and time left."""
         now = time.monotonic()
         if activity not in (None, "evaluating"):
             self._history = collections.deque([(now, done)])

@@ -57,12 +57,12 @@ def _worth_logging(metrics: dict[str, float]) -> dict[str, float]:
 
 
 def _means(sums: dict[str, list[float]]) -> dict[str, float]:
-    """From each tag's [total, count]."""
+    """Each tag's mean, from its [total, count]."""
     return _worth_logging({tag: total / count for tag, (total, count) in sums.items()})
 
 
 class Recorder:
-    """Making one checks the logs against `state` and changes nothing; `open` cuts every output back to it."""
+    """Writes all outputs of a run. Making one only checks the logs; `open` cuts each output back to `state`."""
 
     def __init__(self, folder: RunDir, position: Position, action_repeat: int, state: dict[str, Any]) -> None:
         self._folder, self._position, self._action_repeat, self._saved = folder, position, action_repeat, state
@@ -202,7 +202,7 @@ class Recorder:
         self.board.write("scalar", f"{group}_vs_Seconds/AverageReturn", value, int(self.seconds))
 
     def _write_of_update(self, kind: str, tag: str, value: Any) -> None:
-        """No frames pass during pretraining, so its points have tags of their own and run on gradient steps."""
+        """Writes a summary of updates. No frames pass in pretraining, so its tags differ and count updates."""
         if self.pretraining:
             self.board.write(kind, f"Pretraining/{tag}", value, self._position.gradient_steps)
         else:

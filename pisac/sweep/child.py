@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from pisac import launch, machine
-from pisac.config import checks, sources, users_code
+from pisac.config import sources, users_code
 from pisac.errors import InputError, describe, exit_status
 from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
@@ -32,7 +32,7 @@ def cards_for(slot: int, gpus: list[str], count: int) -> str | None:
 
 
 def start_run(point: Point, threads: int, gpu: str | None = None) -> subprocess.Popen:
-    """The run saves and exits when its standard input closes, so it stops with its parent however that ends."""
+    """Starts a run in a child process, which saves and exits when its standard input closes or its parent dies."""
     variables = {machine.THREADS_VARIABLE: str(threads)}
     if gpu is not None:
         variables["CUDA_VISIBLE_DEVICES"] = gpu  # The renderer follows it.
@@ -57,7 +57,7 @@ def ask_to_stop(process: subprocess.Popen) -> None:
 
 
 def check(points: list[Point]) -> dict[str, Any]:
-    """Gives 'error', or 'finished' (folders), 'memory' (bytes of the largest run) and 'warnings'."""
+    """Checks the points in a child process. Returns 'error', or 'finished', 'memory' (bytes) and 'warnings'."""
     child = subprocess.run(
         [sys.executable, "-m", __name__, "check"],
         input=json.dumps([dataclasses.asdict(point) for point in points]),
@@ -125,7 +125,7 @@ def _check_arm(seeds: list[Point], checked: dict[str, Any]) -> dict[str, Any]:
                 checked["finished"].append(point.folder)
             for module in users_code.edited(code, stored["modules"]):
                 older[module].append(point.name)
-        idle = checks.idle_settings(made.settings, made.source.model.settings_read)
+        idle = made.source.model.idle_settings(made.settings)
         learned = {key: value for key, value in made.config.in_force().items() if sources.short_key(key) not in idle}
         learned["init_encoder_from"] = seeds[0].config().get("init_encoder_from")
     checked["warnings"] += [

@@ -20,7 +20,7 @@ _SLOTS_LOCK = threading.Lock()
 
 
 def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | None:
-    """One run fills one of the worker's threads. None means that the sweep stopped before it started."""
+    """Runs a point in one of a worker's threads. Returns its exit status, or None if the sweep stopped first."""
     import distributed
 
     stop = distributed.Event(stop_name)
@@ -56,7 +56,7 @@ class DaskRunner:
         self._futures: dict[str, Any] = {}
 
     def check(self, points: list[Point]) -> dict[str, Any]:
-        """On a worker, because its renderer and memory are the ones that count."""
+        """Checks the points on a worker, because its renderer and memory are the ones that count."""
         if not self._client.nthreads():
             print("Waiting for a Dask worker ...", flush=True)
         try:
@@ -99,7 +99,7 @@ class DaskRunner:
         return ended
 
     def running(self) -> set[str]:
-        """Dask hands workers more tasks than they run, so the folders' locks tell which are under way."""
+        """The folders of the runs under way. Their locks tell, since Dask hands out more tasks than are run."""
         return {folder for folder in self._futures if RunDir(folder).is_locked()}
 
     def close(self) -> None:

@@ -88,22 +88,23 @@ def read_file(name: str) -> dict[str, Any]:
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads `a.b = 1` as a table within a table. Under a class's name, or `…kwargs`, a table is a dict value."""
+    """Undoes the nesting that TOML makes of `a.b = 1`. Under a class or `…kwargs`, a table stays a dict value."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         *owner, last = (prefix + key).split(".")
         is_setting = last.endswith("kwargs") or "".join(owner[-1:]).rpartition("/")[2][:1].isupper()
-        flat |= (
-            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and not is_setting else {prefix + key: value}
-        )
+        if isinstance(value, dict) and not is_setting:
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
 def _as_typed(value: Any) -> str:
     def inside(item: Any) -> str:
-        return (
-            syntax.format_value(syntax.parse_value(item)) if isinstance(item, str) and item else _as_typed(item) or "''"
-        )
+        if not isinstance(item, str):
+            return _as_typed(item)
+        return syntax.format_value(syntax.parse_value(item) if item else "")
 
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key!r}: {inside(item)}' for key, item in value.items())}}}"
@@ -126,7 +127,7 @@ def _axis(name: str, options: list[str]) -> tuple[str, dict[str, str]]:
 
 
 def _axes_by_arm(typed: list[tuple[str, list[str]]], arms: Iterable[str]) -> dict[str, dict[str, dict[str, str]]]:
-    """`VARIANT:NAME` is an axis of that arm alone, and wins over one of all arms."""
+    """Each variant's grid. `VARIANT:NAME` is an axis of that variant alone, and wins over one for all."""
     axes: dict[str, dict] = {arm: {} for arm in arms}
     for name, options in sorted(typed, key=lambda axis: ":" in axis[0]):
         arm, _, setting = (part.strip() for part in name.rpartition(":"))
@@ -151,7 +152,7 @@ def _variants(names: list[str]) -> dict[str, list[str]]:
 
 
 def from_arguments(flags: Namespace) -> list[Point]:
-    """Flags add to a file's configs, settings and grid, and replace its other entries. Seeds go outermost."""
+    """The sweep's runs, seeds outermost. Flags add to a file's configs, settings and grid, and replace the rest."""
     file = read_file(flags.file) if flags.file else {}
 
     def chosen(flag: Any, key: str, default: Any) -> Any:

@@ -28,7 +28,7 @@ def _record(point: Point) -> dict[str, Any]:
 
 
 def warnings(points: list[Point]) -> dict[str, list[str]]:
-    """By warning, the runs that gave it."""
+    """The names of the runs that gave each warning."""
     runs = collections.defaultdict(list)
     for point in points:
         for warning in _record(point).get("warnings", ()):
@@ -37,7 +37,7 @@ def warnings(points: list[Point]) -> dict[str, list[str]]:
 
 
 def progress(point: Point) -> tuple[str, str, str]:
-    """(frames, latest evaluation return, count of warnings), from the run's own files."""
+    """A run's frames, latest evaluation return and count of warnings, as text, from its own files."""
     record, log_path = _record(point), RunDir(point.folder).train_csv
     if "budget_updates" in record:
         record = record | {"frames": record["gradient_steps"], "budget_frames": record["budget_updates"]}
@@ -68,7 +68,7 @@ def _table(points: list[Point], states: dict[str, str], height: int) -> Table:
 
 @contextlib.contextmanager
 def show(points: list[Point]) -> Iterator[Callable[[dict[str, str]], None]]:
-    """Gives a function that takes each run's state by folder."""
+    """Yields a function that shows each run's state, given by folder."""
     if sys.stdout.isatty():
         console = Console(highlight=False)
         with Live(console=console, auto_refresh=False) as live:

@@ -1,4 +1,4 @@
-"""From settings to parts."""
+"""Builds the environment, the networks and the replay from the settings."""
 
 import collections
 import dataclasses
@@ -14,7 +14,7 @@ from pisac import machine
 from pisac.agent import variables
 from pisac.agents import Agent, AgentContext
 from pisac.agents.policy import Policy
-from pisac.config import checks
+from pisac.config import checks, unused
 from pisac.config.settings import Settings
 from pisac.core import devices, graph
 from pisac.core.types import Field, Spaces
@@ -48,7 +48,11 @@ class Model:
     plan: Plan
     encoders: Encoders
     bytes_needed: dict[str, float]  # By use.
-    settings_read: set[str]  # By the parts, so far.
+    settings_read: set[str]  # The names of those that the parts have read so far.
+
+    def idle_settings(self, settings: Settings) -> dict[str, str]:
+        """The settings that have no effect on this model's run, and why."""
+        return unused.idle_settings(settings, self.settings_read, on_policy=bool(self.learner.agent.on_policy))
 
 
 def environment(s: Settings) -> pixels.PixelEnvironment:
@@ -78,13 +82,13 @@ def model(
     precision: str | None = None,
     plan: Plan | None = None,
 ) -> Model:
-    """All networks and optimisers, as the seed starts them.
+    """Builds all networks and optimisers, with the initial weights of the seed.
 
     With `replay_steps`, the model must fit in memory beside such a replay. `precision` is what 'auto' chose earlier.
     `plan` is for a run whose length does not follow from the settings and the agent.
     """
     checks.check_networks(settings)
-    watched = checks.Watched(settings)
+    watched = unused.Watched(settings)
     s = cast(Settings, watched)
     step = tf.Variable(0, dtype=tf.int64, trainable=False)
     with variables.sizes_checked(footprint.weight_counter()):
@@ -164,7 +168,7 @@ def _plan(s: Settings, agent: Agent) -> Plan:
 
 
 def _once_per_view(encoder: network.Network) -> Callable[[tf.Tensor], tf.Tensor]:
-    """The encoder's features. A second part that asks for those of the same images causes no second pass."""
+    """Wraps the encoder, so that two parts that ask for the features of the same images share one pass."""
     latest: collections.deque[tuple[tf.Tensor, tf.Tensor]] = collections.deque(maxlen=4)
 
     def features(images: tf.Tensor) -> tf.Tensor:
@@ -201,7 +205,7 @@ def _precision(s: Settings, encoder: network.Network, earlier: str | None) -> st
 
 
 def replay_fields(s: Settings, spaces: Spaces, agent: Agent) -> dict[str, Field]:
-    """All that a step leaves in the replay, and in an episode's file."""
+    """The fields that the replay and the episode files store for each step."""
     fields = {"image": Field(s.image_shape, "uint8", observed=True)}
     if spaces.state_size:
         fields["state"] = Field((spaces.state_size,), observed=True)
@@ -213,22 +217,32 @@ def replay_fields(s: Settings, spaces: Spaces, agent: Agent) -> dict[str, Field]
     return fields
 
 
+def _check_needs(s: Settings, asker: Agent | Objective, earlier_views: dict[str, Any]) -> None:
+    """Refuses a part whose views or horizon no batch can have."""
+    if not (isinstance(asker.horizon, int) and asker.horizon >= 0):
+        raise InputError(f"{type(asker).__name__}'s horizon must be a whole number, not {asker.horizon!r}.")
+    for view, place in asker.views.items():
+        name = f"{type(asker).__name__}'s view '{view}'"
+        if isinstance(place, Copy):
+            is_valid = place.of in (*earlier_views, *asker.views)
+        else:
+            offset = place.first if isinstance(place, Span) else place
+            is_valid = isinstance(offset, int) and offset >= 0
+        if not is_valid:
+            raise InputError(f"{name} needs a whole offset of 0 or more, not {place!r}.")
+        if earlier_views.get(view, place) != place or (view in BOOTSTRAP_VIEWS and isinstance(asker, Objective)):
+            raise InputError(f"{name} has a name that is already taken. Rename it.")
+        if isinstance(place, Copy) and s.inputs == "state":
+            raise InputError(f"{name} is an augmented image, and inputs='state' has none. Leave one of them out.")
+
+
 def _row_format(s: Settings, spaces: Spaces, agent: Agent, objectives: Sequence[Objective]) -> RowFormat:
-    """What all parts together need of a batch."""
+    """The format of a batch that has the views, fields and horizon of every part."""
     views: dict[str, Any] = {"x0": 0, "x1": s.n_step}
     parts: list[Agent | Objective] = [agent, *objectives]
     for each in parts:
-        for view, place in each.views.items():
-            name = f"{type(each).__name__}'s view '{view}'"
-            offset = place.first if isinstance(place, Span) else place
-            if not (isinstance(offset, int) and offset >= 0 or isinstance(place, Copy) and place.of in views):
-                raise InputError(f"{name} needs a whole offset of 0 or more, not {place!r}.")
-            if views.setdefault(view, place) != place or (view in BOOTSTRAP_VIEWS and each is not agent):
-                raise InputError(f"{name} has a name that is already taken. Rename it.")
-            if isinstance(place, Copy) and s.inputs == "state":
-                raise InputError(f"{name} is an augmented image, and inputs='state' has none. Leave one of them out.")
-        if not (isinstance(each.horizon, int) and each.horizon >= 0):
-            raise InputError(f"{type(each).__name__}'s horizon must be a whole number, not {each.horizon!r}.")
+        _check_needs(s, each, views)
+        views |= each.views
     if s.batch_size % agent.sequence_length or (agent.on_policy and agent.sequence_length > 1):
         raise InputError(
             f"{type(agent).__name__}'s sequences of {agent.sequence_length} steps need a batch_size that they divide, "
@@ -253,7 +267,7 @@ def _row_format(s: Settings, spaces: Spaces, agent: Agent, objectives: Sequence[
 
 
 def sampler(s: Settings, made: Model, capacity: int, plan: Plan) -> dataset.Sampler:
-    """An empty replay of `capacity` steps, with what draws batches from it and augments them."""
+    """A sampler on an empty replay of `capacity` steps."""
 
     def augmentations(ctors: Sequence[Any]) -> list[Augmentation]:
         context = ImageContext(*s.frame_shape, s.frame_stack, s.shift_pad)
@@ -288,7 +302,7 @@ def steps_kept(s: Settings, made: Model, capacity: int, plan: Plan) -> int:
 
 
 def _augment_blank_images(row: RowFormat) -> dict[str, Any]:
-    """Shows a mistake in an augmentation before the run starts."""
+    """Augments a blank batch, so that a mistake in an augmentation shows before the run starts."""
     rows = 2 * row.sequence_length
     blank = {
         view: np.zeros(spec.shape, np.uint8) for view, spec in row.spec(rows)["images"].items() if view in row.views

@@ -20,7 +20,7 @@ OnEpisode = Callable[[Episode, int, dict[str, float]], None]
 
 
 class Collector:
-    """The environments take turns: agent step t is environment t % num_envs's.
+    """Steps the environments in turn: agent step t belongs to environment t % num_envs.
 
     If `ahead`, their next actions are chosen as soon as all have stepped, so that workers play them while the learner
     updates.
@@ -81,7 +81,7 @@ class Collector:
         on_episode(episode, first_step(replay.steps, index, replay.num_envs, length), totals)
 
     def state(self) -> tuple[dict[int, Episode], dict[str, Any]]:
-        """The unfinished episodes by environment, and plain data."""
+        """The unfinished episodes by environment, and the counters as JSON data."""
         unfinished = {index: self._episode(index) for index, fields in self._unfinished.items() if fields["action"]}
         return unfinished, {
             "finished": self.finished,
@@ -91,7 +91,7 @@ class Collector:
         }
 
     def resume(self, unfinished: dict[int, Episode], state: dict[str, Any], on_episode: OnEpisode) -> None:
-        """Takes up what `state` gave. An episode that cannot be continued goes to `on_episode`."""
+        """Restores what `state` returned. An episode that cannot be continued is ended, and goes to `on_episode`."""
         self.finished = list(state["finished"])
         self._driver.restore_policy_state(state["policy_state"])
         for index, chosen in enumerate(state["chosen"]):
@@ -136,5 +136,5 @@ class Collector:
 
 
 def first_step(collected: int, env_index: int, num_envs: int, length: int) -> int:
-    """Where that environment's latest episode starts, if it has `length` steps after `collected` steps in all."""
+    """The agent step at which an environment's latest episode of `length` steps began, after `collected` in all."""
     return collected + (env_index - collected) % num_envs - num_envs * length

@@ -3,30 +3,12 @@
 import hashlib
 from typing import Any
 
+from pisac import migration
 from pisac.config import registry, sources
 from pisac.config.settings import CALLBACKS, FIELDS, TARGET, changes_learning, is_train_eval
 from pisac.config.sources import Config
 from pisac.config.syntax import Binding, format_value
 from pisac.storage.run_dir import Record, RunDir
-
-_RATES = ("feature_lr_schedule", "actor_lr_schedule", "critic_lr_schedule", "differences")
-# A run of pisac 0.1 does not record its command. It is taken to be the present one if they differ only in settings
-# that have changed since then, for all runs or in one of the command's presets.
-_CHANGED_FOR_ALL = ("episode_length", "always_render")
-_CHANGED_BY_PRESET = {
-    "tuned": _RATES,
-    "cpu": (*_RATES, "noise_steps"),
-    "dqn": ("epsilon_steps", "differences"),
-    "ppo": (*_RATES, "image_aug_type", "shift_pad"),
-    "offline": _RATES,
-    "drqv2": (
-        *("replay_buffer_capacity", "noise_steps", "n_step", "batch_size", "conv_feature_dim"),
-        *("actor_learning_rate", "critic_learning_rate", "feature_lr"),
-    ),
-    "spr": ("objectives",),
-    "curl": ("objectives",),
-    "svea": ("strong_augmentations",),
-}
 
 
 def _key(binding: Binding) -> str:
@@ -46,13 +28,13 @@ def describe(config: Config) -> dict[str, Any]:
 
 
 def _experiment(command: dict[str, Any]) -> tuple[list, list]:
-    """What two commands must share to ask for the same run. Episodes go by their hash, and not by their path."""
+    """The part of a command that decides what is learned. Episodes go by their hash, and so are left out."""
     learned = [pair for pair in command["settings"] if changes_learning(pair[0]) and pair[0] != f"{TARGET}.episodes"]
     return command["presets"], learned
 
 
 def first_command(stored: Record | None, command: dict[str, Any]) -> dict[str, Any] | None:
-    """What run.json keeps: the command that began the run, with the budget and logging that it last had."""
+    """The command that began the run, with the budget and logging that it last had."""
     if not stored:
         return command
     first = stored.get("first_command")
@@ -64,7 +46,7 @@ def first_command(stored: Record | None, command: dict[str, Any]) -> dict[str, A
 def with_stored_settings(
     folder: RunDir, stored: Record, command: dict[str, Any], config: Config
 ) -> tuple[Config, list[str]]:
-    """The config that continues the run, and a phrase for each setting in which that is not `config`.
+    """The config that continues the run, and a phrase for each setting in which it differs from `config`.
 
     Any other command than the run's own gets `config` back, and is refused later if it would learn differently.
     """
@@ -86,7 +68,7 @@ def with_stored_settings(
     else:
         free = {f"{TARGET}.{name}" for name in FIELDS if not changes_learning(f"{TARGET}.{name}")}
     changed = {key: pair for key, pair in changed.items() if key not in free | typed}
-    if not first and not _changed_since_first_release(changed, config.presets):
+    if not first and not (changed and migration.presets_explain(changed, config.presets)):
         return config, []
     kept = [binding for binding in sources.read_file(folder.config).bindings if binding.key not in free]
     current = [binding for binding in config.bindings if binding.chosen or _key(binding) in free]
@@ -106,8 +88,3 @@ def _built_in_settings(folder: RunDir) -> dict[str, Any]:
         for key, value in (sources.part_defaults() | settings).items()
         if key.startswith((TARGET, "pisac.")) and key.rpartition(".")[0] in parts
     }
-
-
-def _changed_since_first_release(changed: dict[str, Any], presets: tuple[str, ...]) -> bool:
-    expected = {*_CHANGED_FOR_ALL, *(name for preset in presets for name in _CHANGED_BY_PRESET.get(preset, ()))}
-    return bool(changed) and {key.rpartition(".")[2] for key in changed} <= expected

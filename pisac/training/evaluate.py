@@ -19,7 +19,7 @@ Pool = Callable[[int], PixelEnvironment]
 
 
 def pool(make_environment: Callable[[], PixelEnvironment], resources: contextlib.ExitStack) -> Pool:
-    """Environments by number, each made when it is first needed, and closed with `resources`."""
+    """A function that gives environments by number. Each is made on first use, and closed with `resources`."""
     return functools.cache(lambda index: resources.enter_context(contextlib.closing(make_environment())))
 
 
@@ -35,7 +35,7 @@ def play(
     pause: Callable[[int], None] = lambda finished: None,
     film: Callable[[PixelEnvironment], np.ndarray] | None = None,
 ) -> tuple[list[dict[str, float]], list[np.ndarray]]:
-    """Each episode's totals, and a video of the first: as the agent sees it, or as `film` draws it.
+    """Returns each episode's totals, and a video of the first: as the agent sees it, or as `film` draws it.
 
     An episode depends on the weights, the seed, `frames` and its number, and on nothing before it.
     """

@@ -30,7 +30,7 @@ def estimate(
     row: RowFormat | None = None,
     fields: dict[str, Field] | None = None,
 ) -> dict[str, float]:
-    """Bytes by use. `activations` counts the encoder's values per image, and `weights` its parameters.
+    """The bytes needed, by use. `activations` counts the encoder's values per image, and `weights` its parameters.
 
     Before the parts are built there are no `row` and `fields`, and the estimate is the least that any would need.
     """
@@ -72,7 +72,10 @@ def weight_counter() -> Callable[[tuple[int, ...]], None]:
 
 
 def replay_goes_on_device(settings: Settings, needs: dict[str, float], free_on_card: int | None) -> bool:
-    """Refuses a run that does not fit on its card. Without one, or if its driver is silent, `free_on_card` is None."""
+    """Whether the replay's images are copied to the device. Refuses a run that does not fit on its GPU.
+
+    `free_on_card` is None if there is no GPU, or if its driver does not tell.
+    """
     if settings.inputs == "state":
         return False
     wanted = settings.replay_device == "device"
@@ -83,10 +86,11 @@ def replay_goes_on_device(settings: Settings, needs: dict[str, float], free_on_c
     on_card = {use: size for use, size in needs.items() if use != _WORKERS and (wanted or use != _REPLAY)}
     check({use: size / (settings.num_devices if use == _BATCH else 1) for use, size in on_card.items()}, free_on_card)
     fits = sum(on_card.values()) + needs[_REPLAY] <= _SHARE_OF_A_CARD * free_on_card
-    return wanted or settings.replay_device == "auto" and fits
+    return wanted or (settings.replay_device == "auto" and fits)
 
 
 def check(needs: dict[str, float], free_on_card: int | None = None) -> None:
+    """Refuses `needs` that exceed the machine's memory, or the GPU's if `free_on_card` is given."""
     available, kind = (machine.memory_bytes(), "memory") if free_on_card is None else (free_on_card, "GPU memory")
     if sum(needs.values()) > available:
         parts = ", ".join(f"{size / 1e9:,.1f} GB for {use}" for use, size in needs.items() if size >= 5e7)

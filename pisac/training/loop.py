@@ -23,7 +23,7 @@ def run_to_end(run: Run, batches: Iterator[Batch]) -> None:
 
 
 def _call_due_hooks(run: Run) -> None:
-    """Calls them in order. A hook may end the run, which makes earlier ones due, so each call starts a new search."""
+    """Calls the hooks that are due, in order. One may end the run and so make earlier ones due again."""
     for name, hook in run.hooks.items():
         step = _due_step(run, hook)
         if step is not None and run.position.fired.get(name) != step:

@@ -32,6 +32,7 @@ _SUITE_EPISODE_FRAMES, _LONGEST_REPEAT = 1000, 8
 
 
 def survey(folder: Path) -> datasets.Dataset:
+    """Checks all episode files in `folder`, with a progress bar."""
     stack = contextlib.ExitStack()
     with contextlib.closing(stack):
         display = functools.cache(lambda files: stack.enter_context(Display("files", files)))
@@ -39,7 +40,7 @@ def survey(folder: Path) -> datasets.Dataset:
 
 
 def fit_config(config: sources.Config, data: datasets.Dataset) -> sources.Config:
-    """The episodes decide the images' shape."""
+    """Sets `frame_shape` to that of the episodes' images."""
     if config.get("inputs") == "state":
         return config
     if not math.prod(data.image_shape):
@@ -55,7 +56,7 @@ def fit_config(config: sources.Config, data: datasets.Dataset) -> sources.Config
 def load(
     s: Settings, model: build.Model, data: datasets.Dataset, spaces: Spaces, parts: Sequence[Sequence[int]]
 ) -> list[Sampler]:
-    """A sampler for each list of episodes' numbers, with the actions as `spaces` has them."""
+    """Loads the episodes into replays. Returns a sampler for each list of episode numbers in `parts`."""
     samplers, replay_of, to_agents = [], dict[int, Replay](), data.action_map(spaces, s.task)
     for numbers in parts:
         steps = [data.steps[number] for number in numbers]
@@ -108,7 +109,7 @@ def _environment_of(stored: sources.Config) -> list[Binding]:
 
 
 def _usual_environment(config: sources.Config, data: datasets.Dataset) -> list[Binding]:
-    """For episodes from elsewhere: dm_control's own images, their action repeat, and no order among them."""
+    """Settings for episodes that pisac did not record: dm_control's own images, and uniform sampling."""
     usual = sources.plain("the episodes", render_quality="full", replay_recency=1.0)
     usual += sources.from_assignment("pisac.dm_control_env.load.supersample=1", "the episodes")
     usual += sources.from_assignment(f"pisac.dm_control_env.load.grayscale={data.image_shape[2] == 1}", "the episodes")
@@ -123,7 +124,10 @@ def _usual_environment(config: sources.Config, data: datasets.Dataset) -> list[B
 
 
 def _action_repeat(config: sources.Config, data: datasets.Dataset) -> int | None:
-    """The repeat, where the episodes show it. The suite's last 1,000 frames, and Minari records each step of a task."""
+    """The action repeat, if the episodes show it.
+
+    A Control Suite episode lasts 1,000 frames, and Minari records every frame.
+    """
     domain, name = config.get("domain_name"), config.get("task_name")
     if domain == "gym":
         return 1 if data.layout == "minari" and not atari.looks_like_game(name.rpartition(":")[2]) else None

@@ -63,7 +63,7 @@ class Online(Source):
         self._unfinished, self._collector_state = self.collector.state()
 
     def _unfinished_starts(self, agent_steps: int) -> list[int]:
-        """By environment, the step at which its episode that has no file yet starts."""
+        """The agent step at which each environment's unfinished episode began."""
         num_envs = self.settings.num_envs
         lengths = {index: episodes.length(episode) for index, episode in self._unfinished.items()}
         return [first_step(agent_steps, index, num_envs, lengths.get(index, 0)) for index in range(num_envs)]

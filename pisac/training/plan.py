@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """First the random steps, then the pretraining updates, and then rounds of agent steps and updates."""
+    """A run's phases: random steps, pretraining updates, and then rounds of agent steps and updates."""
 
     agent_steps: int
     random_steps: int

@@ -68,7 +68,7 @@ class Pretraining(Source):
         }
 
     def _whole_rows(self, sampler: dataset.Sampler) -> list[dict[str, Any]]:
-        """The arrays of a few batches that serve every measurement, so that its changes are the encoder's."""
+        """A few fixed batches of held-out rows, so that the held-out loss changes only with the weights."""
         row, replay, size = sampler.row, sampler.replay, sampler.row.rows
         whole = np.flatnonzero(replay.inside(np.arange(replay.steps), self.model.learner.whole_steps)[:, -1])
         generator, batches = seeds.generator(sampler.seed, "held out"), []
@@ -88,7 +88,7 @@ class Pretraining(Source):
         run.display.say(f"{run.position.gradient_steps:>9,} updates: held-out loss {metrics['HeldOut/Loss']:.4f}")
 
     def _close_log(self, run: Run) -> None:
-        """It comes after the last checkpoint, so an extended run drops this row, and logs as an unbroken one."""
+        """Logs the last update. This follows the last checkpoint, so an extended run drops the row again."""
         if not falls_on(run.position.gradient_steps, self._settings.summary_interval):
             self._log(run)
 

@@ -41,7 +41,7 @@ _CODE_FOLDERS = ("agent", "agents", "core", "data", "encoders", "envs", "objecti
 
 
 def _git_commit() -> str | None:
-    """Of the checkout that pisac runs from, if it runs from one."""
+    """The commit of the checkout that pisac runs from, if it runs from one."""
     if not (_SOURCE.parent / ".git").exists():
         return None
     try:
@@ -54,7 +54,7 @@ def _git_commit() -> str | None:
 
 
 def _source_hash() -> str:
-    """Covers uncommitted edits to the code that trains."""
+    """A hash of the code that trains, which also covers uncommitted edits."""
     digest = hashlib.sha256()
     for folder in (".", *_CODE_FOLDERS):
         for path in sorted((_SOURCE / folder).glob("*.py")):
@@ -107,12 +107,12 @@ def spaces_of(stored: Record) -> Spaces:
 
 
 def with_stored_fields(spaces: Spaces, stored: Record | None) -> Spaces:
-    """A run keeps to the fields that it began with, since its episodes hold no others."""
+    """Keeps only the fields that a stored run began with, since its episodes hold no others."""
     return spaces.with_fields(list(stored["fields"])) if stored else spaces
 
 
 def contents(config: ActiveConfig) -> dict[str, str]:
-    """By setting, a hash of the files that it names. Those of hooks are left out, since they may be outputs."""
+    """A hash of the files that each setting names. Hooks' settings are left out, since those may name outputs."""
     settings = config.in_force()
     hooks = [hook.name.rpartition("/")[2] for hook in settings[f"{TARGET}.hooks"]]
     return hashing.of_settings(sources.without_hooks(settings, hooks))
@@ -124,13 +124,13 @@ def summary(facts: dict[str, Any]) -> str:
 
 
 def has_begun(folder: RunDir, stored: Record) -> bool:
-    """The first checkpoint comes before any step, so a folder with none and no data was killed while being made."""
+    """Whether the run has taken a step or written a checkpoint. If not, it was killed while it was being made."""
     data = [path for place in (folder.checkpoints, folder.episodes, folder.snapshots) for path in place.glob("*.npz")]
     return bool(data) or stored["gradient_steps"] + stored["agent_steps"] > 0
 
 
 def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, ignore: Sequence[str] = ()) -> bool:
-    """Refuses to continue a run that learns something else, or has lost files. Says whether nothing is left to do."""
+    """Refuses to continue a run that learns something else, or has lost files. Returns whether it is finished."""
     if not (folder.config.exists() or has_begun(folder, stored)):
         return False
     if stored["kind"] != source.kind:
@@ -162,21 +162,21 @@ def check(folder: RunDir, stored: Record, config: ActiveConfig, source: Source, 
     return finished
 
 
+def _platform(record: dict[str, Any]) -> dict[str, Any]:
+    """All that a run's numbers depend on, besides its settings and its code."""
+    keys = [key for key in ("threads", "threads_per_op", "renderer", "compiler") if key in record]
+    return record["versions"] | record["hardware"] | {key: record[key] for key in keys}
+
+
 def changes(stored: Record, now: dict[str, Any], config: ActiveConfig) -> list[str]:
-    """Sentences on what differs from the run's last start. A seed repeats exactly only while nothing does."""
+    """A warning for each thing that differs from the run's last start, and so may change its numbers."""
     edited = users_code.edited(now["modules"], stored["modules"])
     found = [f"The code of {name} has changed since this run last started." for name in edited]
     if not edited and stored["git_commit"] != now["git_commit"]:
         found.append(f"The code has changed from git commit {stored['git_commit']} to {now['git_commit']}.")
-    old, new = (
-        record["versions"]
-        | record["hardware"]
-        | {key: record.get(key) for key in ("threads", "threads_per_op", "renderer")}
-        for record in (stored, now)
-    )
-    if stored.get("compiler", now["compiler"]) != now["compiler"]:  # XLA draws other noise from the same seed.
-        old["compiler"], new["compiler"] = stored["compiler"], now["compiler"]
-    if differing := [f"{key} was {old.get(key)} and is {value}" for key, value in new.items() if old.get(key) != value]:
+    old, new = _platform(stored), _platform(now)
+    differing = [f"{key} was {old[key]} and is {new[key]}" for key in new if old.get(key, new[key]) != new[key]]
+    if differing:
         found.append(f"The numbers may differ from an unbroken run's: {'; '.join(differing)}.")
     other_budget = any(stored.get(key) != now.get(key) for key in ("budget_frames", "budget_updates"))
     if other_budget and schedules.follow_the_budget(config.in_force()):
@@ -189,7 +189,7 @@ def changes(stored: Record, now: dict[str, Any], config: ActiveConfig) -> list[s
 
 @contextlib.contextmanager
 def kept_current(folder: RunDir, record: dict[str, Any], warnings: list[str]) -> Iterator[Callable[[dict], None]]:
-    """Gives a function that changes keys of run.json. On the way out, it records how the run ended."""
+    """Yields a function that changes keys of run.json. On exit, records how the run ended."""
 
     def write(changed: dict[str, Any]) -> None:
         record.update(changed, warnings=list(dict.fromkeys([*record["warnings"], *warnings])))

@@ -29,7 +29,7 @@ class Routine(Hook):
 
 
 def of_updates(learner: Learner, pictures_every: int) -> dict[str, Hook]:
-    """What every kind of run does first. `pictures_every` counts frames, or updates where none pass."""
+    """The hooks that every kind of run has. `pictures_every` counts frames, or offline updates."""
     return {
         "summaries": Routine(_summarize, updates=1),
         "weights": Routine(_weight_watcher(learner), updates=_UPDATES_TO_MOVE, at_end=True),
@@ -64,7 +64,7 @@ def _draw_pictures(run: Run, by_default: int) -> None:
 
 
 def _frames_of_pictures(run: Run, by_default: int) -> int | None:
-    """The frames that the latest update's pictures go by. None if it gets none.
+    """The frame count in the names of the latest update's pictures, or None if it gets no pictures.
 
     Without `image_summary_interval`, the last update before each evaluation gets them, and they go by its frames.
     """
@@ -117,9 +117,10 @@ def evaluation(environments: evaluate.Pool, run: Run) -> None:
     episodes, video = evaluate.play(environments, run.policy, s, step, pause=lambda finished: run.pause("evaluating"))
     metrics = run.recorder.evaluation(episodes, video)
     outcomes = "".join(f", {name.lower()} {metrics[name]:.2f}" for name in ("Success", "Cost") if name in metrics)
+    digits = 2 if abs(metrics["AverageReturn"]) <= 1 else 1
     run.display.say(
         f"{step:>9,} {'frames' if run.frames else 'updates'}: "
-        f"evaluation return {metrics['AverageReturn']:.1f} ± {metrics['ReturnStddev']:.1f}{outcomes}"
+        f"evaluation return {metrics['AverageReturn']:.{digits}f} ± {metrics['ReturnStddev']:.{digits}f}{outcomes}"
     )
     if s.eval_metrics_callback:
         s.eval_metrics_callback(metrics, run.position.agent_steps)

@@ -46,7 +46,7 @@ class Source:
         """Takes up a checkpoint, and changes no file."""
 
     def start(self, run: "Run") -> None:
-        """Runs once the folder is the run's to write."""
+        """Runs when the run starts or resumes, once it may write to its folder."""
 
     def collect(self, run: "Run") -> None:
         """Takes one agent step."""
@@ -60,7 +60,7 @@ class Source:
 
 
 class Run:
-    """Making one traces the update. Neither that nor `restore` changes a file."""
+    """One run: its learner, replay, hooks and position. Neither making it nor `restore` changes a file."""
 
     # Whoever trains the run sets these.
     recorder: Recorder
@@ -134,7 +134,7 @@ class Run:
 
     @property
     def budget(self) -> int:
-        """In agent steps, or in updates where the run collects none."""
+        """The run's length in agent steps, or in updates if it collects none."""
         return self.plan.agent_steps or self.plan.updates
 
     @property
@@ -198,7 +198,10 @@ class Run:
         self.recorder.add_update({tag: float(value) for tag, value in metrics.items()})
 
     def pause(self, activity: str | None = None) -> None:
-        """The run may be saved and interrupted here. A hook that was cut short is called again when it resumes."""
+        """Marks a point at which the run may be saved or interrupted, and shows the progress.
+
+        A hook that is interrupted is called again when the run resumes.
+        """
         if self.signals or time.monotonic() - self._last_save > SAVE_SECONDS:
             self.save()
             if self.signals:

@@ -37,7 +37,7 @@ def start(threads: int, devices: int = 1) -> None:
 
 
 def strategy(count: int) -> tf.distribute.Strategy | None:
-    """Over that many GPUs, or without any over logical CPUs."""
+    """A strategy that spreads work over that many GPUs, or over logical CPUs if there is no GPU."""
     if count == 1:
         return None
     kind = "GPU" if gpu_names() else "CPU"
@@ -68,7 +68,7 @@ def device_name() -> str:
 
 
 def warnings() -> list[str]:
-    """What TensorFlow would say of the GPU, if its own notices were not hidden."""
+    """Warnings about the GPU, which stand in for TensorFlow's own hidden notices."""
     gpus = tf.config.get_visible_devices("GPU")
     if machine.gpus() and not gpus:
         return ["A GPU is present, but TensorFlow cannot use it, and this run trains on the CPU. Try `pisac doctor`."]

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from pisac import machine, signals
 from pisac.agent import variables
-from pisac.config import checks, registry, sources, syntax
+from pisac.config import checks, registry, sources, syntax, unused
 from pisac.config.settings import FIELDS, TARGET, changes_learning
 from pisac.errors import InputError, RunFailed, announce, as_bad_input, collected_warnings, warn
 from pisac.hooks import is_tracker
@@ -105,7 +105,8 @@ def _for_stored_run(folder: RunDir, stored: Record, command: dict[str, Any], con
 
 def warnings_of(run: Run) -> list[str]:
     """A line for each of the user's settings that has no effect."""
-    return checks.warnings(run.settings, run.config.bindings, run.config.unread(), run.source.model.settings_read)
+    idle = run.source.model.idle_settings(run.settings)
+    return unused.warnings(run.settings, run.config.bindings, run.config.unread(), idle)
 
 
 def _resume_or_begin(run: Run, stored: Record | None, facts: dict[str, Any]) -> None:
@@ -166,7 +167,7 @@ def _changed_settings(run: Run) -> dict[str, Any]:
 
 
 def _close_quietly(run: Run) -> None:
-    """After a fault these can fail too, and must not hide its cause."""
+    """Stops the profiler and TensorBoard's writer. An error here must not hide the fault that ended the run."""
     with contextlib.suppress(tf.errors.OpError):
         run.profile(False)
     with contextlib.suppress(tf.errors.OpError):

@@ -22,7 +22,7 @@ _ENDS_A_RECORD = (1, 4)
 
 @gin.configurable(module="pisac.hooks")
 class WandB(Hook):
-    """Settings, scalars, images and videos, against frames. A resumed run continues there, and a copy starts anew.
+    """Logs settings, scalars, images and videos. A resumed run continues its entry, and a copy starts a new one.
 
     Args:
         project: The project's name.
@@ -69,7 +69,7 @@ class WandB(Hook):
         }
 
     def _count_points_kept(self, root: Path) -> int:
-        """wandb holds points back, and a kill loses those. Its own step numbers them, so the last one tells."""
+        """How many points wandb has stored. It buffers some, and a kill loses those."""
         if not self._run.offline:
             return self._run.step
         if "log" not in self.state:
@@ -96,7 +96,7 @@ class WandB(Hook):
 
 
 def records_in(log: Path) -> Iterator[Any]:
-    """The whole records in a .wandb file, for which wandb has no public reader. They lie in pieces, as in LevelDB."""
+    """Reads the complete records of a .wandb file, which has the log format of LevelDB and no public reader."""
     from wandb.proto import wandb_internal_pb2
 
     data, position, pieces = log.read_bytes(), _HEADER.size, b""

@@ -93,7 +93,7 @@ class _RemoteEnvironment:
 
 @contextlib.contextmanager
 def environments(config: registry.ActiveConfig) -> Iterator[Callable[[], PixelEnvironment]]:
-    """Gives a function that makes the run's environment: in this process, or in each of `num_envs` workers in turn."""
+    """Yields a function that makes the run's environment: in this process, or in each worker in turn."""
     s = config.settings
     if s.num_envs == 1:
         yield lambda: build.environment(s)
@@ -117,7 +117,7 @@ def environments(config: registry.ActiveConfig) -> Iterator[Callable[[], PixelEn
 
 
 def _listen(connection: Connection, requests: queue.SimpleQueue) -> None:
-    """However the run ends, its end of the pipe closes. The process then ends, even if its environment hangs."""
+    """Queues the requests. When the run closes the pipe, ends this process, even if an environment hangs."""
     with contextlib.suppress(EOFError, OSError):
         while True:
             requests.put(connection.recv())

@@ -1,5 +1,6 @@
 """Opening a run from someone else runs none of its code, unless the user says so."""
 
+import importlib
 import shutil
 import sys
 
@@ -7,7 +8,9 @@ import pytest
 from helpers import pisac_command, train
 
 import pisac
+from pisac.config import sources, users_code
 from pisac.errors import InputError
+from pisac.storage import trust
 
 ENCODER = """
 import pathlib
@@ -74,3 +77,18 @@ def test_a_copy_of_ones_own_run_opens_with_its_code(tmp_path):
     (tmp_path / "ran").unlink()
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns("events.*"))
     assert pisac.load_encoder(copy) and (tmp_path / "ran").exists()
+
+
+def test_an_installed_package_is_recorded_without_its_folder_and_is_trusted_once_trained_with(tmp_path, monkeypatch):
+    packages = tmp_path / "site-packages"
+    packages.mkdir()
+    (packages / "some_package.py").touch()
+    monkeypatch.syspath_prepend(packages)
+    importlib.import_module("some_package")
+    hashes, folders = users_code.modules(["some_package"])
+    del sys.modules["some_package"]
+    assert (list(hashes), folders) == (["some_package"], [])
+    config = sources.from_text("import some_package", "config.gin")
+    assert trust.known_code_only(config)[1] == ["some_package"]
+    trust.remember(hashes, folders)
+    assert trust.known_code_only(config) == (config, [])

@@ -88,7 +88,7 @@ def test_an_epoch_takes_each_fresh_step_once_and_the_rollout_lines_up_with_its_b
     # Reading the state's size takes episode 0, so the first environment's steps 10 to 15 lie in episodes 4 and 5.
     rollout = sampler.latest(lambda batch, view: batch.views[view][:, 0, 0, -3:-1])  # (episode, time)
     assert rollout.features[:, 0].tolist() == [[4, 1], [4, 2], [4, 3], [4, 4], [5, 0], [5, 1]]
-    assert rollout.following[:, 0].tolist() == [[4, 2], [4, 3], [4, 4], [4, 5], [5, 1], [5, 2]]
+    assert rollout.next_features[:, 0].tolist() == [[4, 2], [4, 3], [4, 4], [4, 5], [5, 1], [5, 2]]
     assert rollout.last[:, 0].tolist() == [False, False, False, True, False, True]
     assert rollout.discounts[:, 0].tolist() == [1, 1, 1, 1, 1, 0]
     assert rollout.rewards[:, 1].tolist() == [2, 3, 1, 2, 3, 1]

@@ -1,5 +1,6 @@
 """pisac replaces and deletes only what it wrote, and checks a run's own files before it goes on."""
 
+import functools
 import json
 import shutil
 
@@ -11,7 +12,7 @@ from pisac.storage import files, ledger
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 LOGS = FIXTURES / "format_1_logs/cartpole-swingup_pisac_seed10"
-OUTPUT = ledger.Output("report", "index.html", b"<ours>")
+write_report = functools.partial(ledger.write_output, "report")
 FOREIGN = (
     "notes/a.zip.partial",
     "videos/20261225120000_talk.mp4",
@@ -48,10 +49,10 @@ def test_a_command_refuses_a_folder_where_someones_file_has_its_name(command, na
 
 
 def test_new_output_replaces_the_old_and_leaves_all_else(tmp_path):
-    OUTPUT.write(tmp_path, {"index.html": b"1", "old/figure.png": b"1", "edited.png": b"1"})
-    ledger.Output("export", "manifest.json", b"?").write(tmp_path, {"manifest.json": b"2"})
+    write_report(tmp_path, {"index.html": b"1", "old/figure.png": b"1", "edited.png": b"1"})
+    ledger.write_output("export", tmp_path, {"manifest.json": b"2"})
     put(tmp_path, "edited.png", "notes.md")
-    OUTPUT.write(tmp_path, {"index.html": b"3"})
+    write_report(tmp_path, {"index.html": b"3"})
     assert {path.name for path in tmp_path.iterdir()} == {
         "index.html",
         "edited.png",
@@ -61,14 +62,15 @@ def test_new_output_replaces_the_old_and_leaves_all_else(tmp_path):
     }
     assert (tmp_path / "index.html").read_bytes() == b"3"
     with pytest.raises(InputError, match="edited.png .* has been changed since"):
-        OUTPUT.write(tmp_path, {"index.html": b"4", "edited.png": b"4"})
+        write_report(tmp_path, {"index.html": b"4", "edited.png": b"4"})
 
 
-def test_output_with_no_ledger_is_known_by_its_signature(tmp_path):
-    (tmp_path / "index.html").write_bytes(b"<ours>")
-    put(tmp_path, "tables.tex")
-    OUTPUT.write(tmp_path, {"index.html": b"<ours> again", "tables.tex": b"new"})
-    assert (tmp_path / "tables.tex").read_bytes() == b"new"
+def test_output_that_has_lost_its_ledger_is_not_replaced(tmp_path):
+    write_report(tmp_path, {"index.html": b"first"})
+    (tmp_path / ledger.LEDGER).unlink()
+    with pytest.raises(InputError, match="index.html was not written by"):
+        write_report(tmp_path, {"index.html": b"second"})
+    assert (tmp_path / "index.html").read_bytes() == b"first"
 
 
 def test_a_report_never_overwrites_its_input(tmp_path, capsys):
