@@ -30,15 +30,18 @@ def config_text(text: str) -> str:
     return text
 
 
-def presets_explain(differing_keys: Iterable[str], presets: Iterable[str]) -> bool:
-    """Whether the settings in which a command differs from a stored run have all changed in its presets since then.
+def presets_explain(differences: dict[str, tuple[Any, Any]], presets: Iterable[str]) -> bool:
+    """Whether a command differs from a stored run only in what its presets have changed since, given as (then, now).
 
     The earlier formats do not record the command, so this is how a run's own command is recognised.
     """
     changed = set(_CHANGED_FOR_ALL)
     for preset in presets:
         changed.update(_CHANGED_BY_PRESET.get(preset, ()))
-    return all(key.rpartition(".")[2] in changed for key in differing_keys)
+    names = {key.rpartition(".")[2]: values for key, values in differences.items()}
+    if names.get("action_repeat") == (4, 2):  # A task without a file of its own had 4.
+        changed.add("action_repeat")
+    return names.keys() <= changed
 
 
 def files_of_run(root: Path, frames: int, updates: int) -> Iterator[Path]:

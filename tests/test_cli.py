@@ -99,5 +99,5 @@ def test_bench_prints_every_figure_also_of_an_offline_preset(capsys, monkeypatch
     monkeypatch.setattr(bench, "_SECONDS", 0.05)
     bench.run(sources.from_command("cartpole-swingup", ["debug", "offline"]))
     figures = dict(re.findall(r"^(.{19})([\d,.]+)", capsys.readouterr().out, re.MULTILINE))
-    expected = "update,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
-    assert [name.strip() for name in figures][-7:] == expected.split(",")
+    expected = "update,its arithmetic,environment step,evaluation,frames per second,peak memory,100k frames,500k frames"
+    assert [name.strip() for name in figures][-8:] == expected.split(",")

@@ -46,7 +46,8 @@ class Recurrent(Agent):
         inner_dim = 2 * context.feature_dim + size
         inner_context = dataclasses.replace(context, feature_dim=inner_dim, batch_size=len(self._trained_rows))
         inner = self.inner = s.agent_ctor(inner_context)
-        if inner.on_policy or inner.records or tf.nest.flatten(inner.initial_state(1)) or {*inner.views} - {"x0", "x1"}:
+        has_state = tf.nest.flatten(inner.initial_state(1)) or set(inner.records) - {"previous_action"}
+        if inner.on_policy or has_state or set(inner.views) - {"x0", "x1"}:
             raise InputError(
                 f"Recurrent needs an off-policy agent with no state of its own, that reads only x0 and x1, and "
                 f"{type(inner).__name__} as it is set here is none. Use plain SAC, DQN or DrQ-v2."

@@ -1,7 +1,8 @@
 """Soft Actor-Critic (Haarnoja et al., 2018)."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import gin
 import tensorflow as tf
@@ -13,6 +14,8 @@ from pisac.agents import networks
 from pisac.agents.interface import Agent, AgentContext, Group, Update
 from pisac.agents.recent import RecentTransitions
 from pisac.config.values import Function, Rule, Size, Weight
+from pisac.core.types import Noise, Step
+from pisac.data.batch import BOOTSTRAP_VIEWS
 
 _SATURATED = 0.99  # Of the way from the middle of an action's range to its bound.
 
@@ -36,6 +39,7 @@ class SacAgent(Agent):
         pessimism: Q is the critics' mean at 0 and their minimum at 0.5, and moves linearly with this.
         extra_updates: Further steps of critics and actor in each update, on features that recent updates made.
         num_critics: How many critics there are.
+        residual_actions: Actor and critics also see the previous action, and the actor's mean is a change to it.
     """
 
     acting = ("actor",)
@@ -55,8 +59,13 @@ class SacAgent(Agent):
         pessimism: Weight = 0.5,
         extra_updates: Annotated[int, Rule("from 0 to 16", lambda value: 0 <= value <= 16)] = 0,
         num_critics: Size = 2,
+        residual_actions: bool = False,
     ) -> None:
         super().__init__()
+        self._residual = residual_actions
+        if residual_actions:
+            self.observes, self.records = ["previous_action"], {"previous_action": [context.action_dim]}
+            context = dataclasses.replace(context, feature_dim=context.feature_dim + context.action_dim)
         s = self.settings = context.settings
         self._spec = context.action_spec
         self._critic_weight, self._actor_weight = critic_loss_weight, actor_loss_weight
@@ -91,8 +100,12 @@ class SacAgent(Agent):
 
     def sample(self, features: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """An action [B, A] and its log π [B]."""
+        low, high = self._spec.minimum, self._spec.maximum
         mean, std = self.actor(features)
-        return losses.squashed_sample(mean, std, noise, self._spec.minimum, self._spec.maximum)
+        if self._residual:
+            previous_action = features[:, -mean.shape[1] :]
+            mean += (2 * previous_action - (high + low)) / (high - low)
+        return losses.squashed_sample(mean, std, noise, low, high)
 
     def q_value(self, critics: Sequence[tf.Module], features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The value [B] that these critics give together."""
@@ -112,6 +125,15 @@ class SacAgent(Agent):
     def actor_loss(self, features: tf.Tensor, action: tf.Tensor, log_pi: tf.Tensor) -> tf.Tensor:
         return losses.actor_loss(self.q_value(self.critics, features, action), log_pi, self.alpha)
 
+    def policy(
+        self, state: Any, inputs: Step, noise: Noise, step: tf.Tensor, explore: bool
+    ) -> tuple[tf.Tensor, Any, Step]:
+        if not self._residual:
+            return super().policy(state, inputs, noise, step, explore)
+        features = tf.concat([inputs["features"], inputs["previous_action"]], axis=1)
+        action, _, _ = super().policy(state, {"features": features}, noise, step, explore)
+        return action, state, {"previous_action": inputs["previous_action"]}
+
     def act(self, features: tf.Tensor, noise: tf.Tensor, step: tf.Tensor, explore: bool) -> tf.Tensor:
         return self.sample(features, noise)[0]
 
@@ -124,7 +146,8 @@ class SacAgent(Agent):
         reward, discount = s.reward_scale_factor * update.batch.n_step_reward, s.gamma * update.batch.discount
         for view in ("x1", "x1_again") if s.use_augmented_q else ("x1",):
             # The graph drops a pass whose feature is not used.
-            next_features, target_features = update.features(view), update.target_features(view)
+            next_features = self._inputs(update.features(view), update, view)
+            target_features = self._inputs(update.target_features(view), update, view)
             noise = self._noise(update, view.replace("x1", "next_action"))
             action, log_pi = self.sample(target_features if s.shared_encoder_pass else next_features, noise)
             for_critics = target_features if self._use_target_obs else next_features
@@ -134,7 +157,7 @@ class SacAgent(Agent):
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
         action, errors = update.batch.actions[:, 0], []
         for view, weight in networks.view_weights(self.views).items():
-            seen = features if view == "x0" else update.features(view)
+            seen = self._inputs(features if view == "x0" else update.features(view), update, view)
             values = [critic(seen, action) for critic in self.critics]
             errors += [weight * self.critic_loss(each, target) for each in values]
             if view == "x0":
@@ -143,7 +166,7 @@ class SacAgent(Agent):
         return loss
 
     def improve(self, features: tf.Tensor, update: Update) -> None:
-        metrics = update.log.metrics
+        features, metrics = self._inputs(features, update, "x0"), update.log.metrics
         metrics["Losses/actor_loss"] = self._train_actor(features, update, "actor", metrics)
         log_pi = tf.stop_gradient(self.sample(features, self._noise(update, "alpha"))[1])
 
@@ -155,7 +178,7 @@ class SacAgent(Agent):
         metrics["SAC/alpha"] = self.alpha
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
         if self.recent:
-            self.recent.add(features, update.batch, update.target_features("x1"))
+            self.recent.add(features, update.batch, self._inputs(update.target_features("x1"), update, "x1"))
             for number in range(self._extra_updates):
                 self._train_on_cached_features(self.recent, update, f"extra{number}")
 
@@ -184,6 +207,14 @@ class SacAgent(Agent):
         update.minimize("critic", loss)
         self._train_actor(features, update, f"{name}/actor", metrics={})
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
+
+    def _inputs(self, features: tf.Tensor, update: Update, view: str) -> tf.Tensor:
+        """What actor and critics see of a view: its features, and with residual actions the action that led to it."""
+        if not self._residual:
+            return features
+        if view in BOOTSTRAP_VIEWS:
+            return tf.concat([features, update.batch.last_action], axis=1)
+        return tf.concat([features, update.batch.steps["previous_action"][:, 0]], axis=1)
 
     def _noise(self, update: Update, name: str) -> tf.Tensor:
         return update.noise(name, [update.batch.first.shape[0], *self._spec.shape])

@@ -14,7 +14,9 @@ from typing import cast
 import numpy as np
 
 from pisac.config import sources
+from pisac.core import arithmetic
 from pisac.data.batch import Batch
+from pisac.learner import Learner
 from pisac.storage.run_dir import RunDir
 from pisac.training import evaluate, runtime, start
 from pisac.training.online import Online
@@ -70,6 +72,14 @@ def _train(source: Online, batches: Iterator[Batch], seconds: float, updates: in
     return spent
 
 
+def _update_flops(learner: Learner) -> int:
+    """Traces the update as for XLA, which takes the batch whole and not in a loop over chunks."""
+    learner.xla = True
+    learner.graph.cache_clear()
+    traced = learner.graph(with_agent=True, with_objectives=bool(learner.objectives)).traced
+    return arithmetic.flops(traced.graph) if traced else 0
+
+
 def run(config: sources.Config) -> None:
     capacity = config.get("replay_buffer_capacity")
     with_full_replay = {"initial_collect_steps": capacity, "initial_collect_frames": None, "initial_feature_step": 0}
@@ -83,6 +93,7 @@ def run(config: sources.Config) -> None:
         evaluation = _evaluation_seconds(source)
         _train(source, batches, seconds=1, updates=2)  # The first update compiles.
         spent = _train(source, batches, _SECONDS, _LEAST_UPDATES)
+        flops, rate = _update_flops(made.learner), arithmetic.matrix_rate()
 
     s = dataclasses.replace(source.settings, **as_typed)
     plan = dataclasses.replace(made.plan, random_steps=s.random_steps, pretraining_updates=s.pretraining_updates)
@@ -92,6 +103,7 @@ def run(config: sources.Config) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     lines = {
         "update": f"{1000 * update:,.1f} ms, of which {waiting:.1%} is spent waiting for the batch",
+        "its arithmetic": f"{1000 * flops / rate:,.1f} ms for {flops / 1e9:,.2f} GFLOP, at {rate / 1e9:,.0f} GFLOP/s",
         "environment step": f"{1000 * step:,.1f} ms, with the policy",
         "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",
         "frames per second": f"{s.action_repeat / (step + update * updates_per_step):,.1f}",

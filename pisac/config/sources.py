@@ -269,6 +269,8 @@ def for_task(task: str, config: Config) -> Config:
                 f"{binding.origin} sets {setting} to {binding.value!r}, but the task is {task}. Make them agree."
             )
     first = plain("the task", domain_name=domain, task_name=name)
+    if f"{domain}-{name}" in tasks.SUITE_TASKS:
+        first += _marked(plain("the task", action_repeat=tasks.action_repeat(domain)), shipped=True)
     if file := task_file(f"{domain}-{name}"):
         first += read_file(file)
     if own_loader:

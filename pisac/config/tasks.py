@@ -27,6 +27,14 @@ _SUITE = {
 }
 SUITE_TASKS = [f"{domain}-{task}" for domain, tasks in _SUITE.items() for task in tasks.split()]
 
+# The domains whose frames last 10 ms, and those to which the paper gives 4.
+_REPEAT_4 = ("acrobot", "ball_in_cup", "cartpole", "cheetah", "manipulator", "reacher", "stacker")
+
+
+def action_repeat(domain: str) -> int:
+    """The action repeat of a Control Suite task that has no file of its own."""
+    return 4 if domain in _REPEAT_4 else 2
+
 
 def respell(task: str) -> str:
     """Converts `cartpole_swingup`, `cup_catch` or `dmc_cup_catch` to pisac's spelling. Other names stay."""

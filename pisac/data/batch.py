@@ -92,6 +92,12 @@ class Batch:
         return self.window["reward"][:, : self.horizon]
 
     @property
+    def last_action(self) -> Array:
+        """[B, A]: the action that led to x1."""
+        steps = tf.reduce_sum(tf.cast(self.inside[:, : self.row.n_step], tf.int32), axis=1)
+        return tf.gather(self.window["action"], steps - 1, batch_dims=1)
+
+    @property
     def n_step_reward(self) -> Array:
         """[B]: the discounted rewards between x0 and x1."""
         return self.n_step_sum(self.window["reward"])

@@ -73,6 +73,7 @@ def load(
                 episode["image"] = np.zeros((length + 1, *s.image_shape), np.uint8)
             # What another agent recorded means nothing to this one.
             episode |= {name: np.zeros((length, *shape)) for name, shape in model.learner.agent.records.items()}
+            episode["previous_action"] = np.pad(episode["action"][:-1], [(1, 0), (0, 0)])
             replay.add_episode(episode)
     return samplers
 

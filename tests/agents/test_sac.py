@@ -1,10 +1,14 @@
 """SAC's target, losses and switches against numbers worked by hand."""
 
+import dataclasses
 import math
 
+import gin
+import numpy as np
 import pytest
+import tensorflow as tf
 from by_hand import in_every_row, make_update
-from helpers import tiny_model
+from helpers import tiny_model, with_steps
 
 ALPHA = 0.5
 # By view: the action that the actor takes, and what the critics add to Q.
@@ -96,3 +100,31 @@ def test_an_extra_update_is_one_more_step_on_the_same_transitions_and_moves_the_
 
 def test_n_step_places_the_observation_that_the_critics_bootstrap_from():
     assert sac("n_step=5")[0].views == {"x0": 0, "x1": 5}
+
+
+@gin.configurable
+class SeesPreviousAction(tf.Module):
+    """Q = the last input, which with residual actions is the previous action."""
+
+    def __init__(self, context):
+        self.weight = tf.Variable(1.0)
+
+    def __call__(self, features, actions):
+        return self.weight * features[:, -1]
+
+
+def test_residual_actions_move_the_mean_and_reach_the_critics_from_either_end_of_a_row():
+    parts = ("actor_ctor=@FeatureActor", "critic_ctor=@SeesPreviousAction", "learn_ceb=False", "conv_feature_dim=2")
+    numbers = ("gamma=0.5", "n_step=2", "SacAgent.residual_actions=True", "SacAgent.initial_log_alpha=-50")
+    model = tiny_model(*parts, *numbers, minimum=[0.0], maximum=[4.0])
+    agent, (update, _) = model.learner.agent, make_update(model, ONLINE, TARGET, action=[0.5])
+    inside = np.arange(8)[:, None] >= [0, 4]  # The first four rows end after one step.
+    steps = {"action": [1.0, 3.5], "previous_action": [3.0], "reward": [0.0, 0.0], "discount": [1.0, 1.0]}
+    batch = with_steps(update.batch, inside=inside, **{name: in_every_row(values) for name, values in steps.items()})
+    update = dataclasses.replace(update, batch=batch)
+
+    assert agent.target(update).numpy() == pytest.approx([0.5 * 1] * 4 + [0.25 * 3.5] * 4)
+    assert float(agent.loss(update.features("x0"), tf.zeros([8]), update)) == pytest.approx(3**2)
+    inputs = {"features": tf.constant([[0.0, 0.0]]), "previous_action": tf.constant([[3.0]])}
+    action, _, recorded = agent.policy((), inputs, lambda name: tf.zeros([1, 1]), None, explore=False)
+    assert float(action) == pytest.approx(2 + 2 * math.tanh(0.5)) and float(recorded["previous_action"]) == 3

@@ -88,6 +88,11 @@ def test_the_task_files_are_the_papers_table():
     assert {file.stem: tuple(map(sources.from_command(file.stem).get, names)) for file in files} == expected
 
 
+def test_any_other_suite_task_has_the_action_repeat_of_its_domain():
+    expected = {"reacher-hard": 4, "acrobot-swingup": 4, "quadruped-walk": 2, "walker-run": 2, "finger-turn_easy": 2}
+    assert {task: sources.from_command(task).get("action_repeat") for task in expected} == expected
+
+
 @pytest.mark.parametrize("name", sources.sweeps())
 def test_every_shipped_sweep_expands(name):
     flags = argparse.Namespace(file=name, root_dir=None, frames=None, seeds=None, first_seed=None)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pisac.core import arithmetic
 from pisac.encoders import FRNConv, ReluConv, SimpleDeconv, conv, layers, precision
 from pisac.encoders.frn import normalize_and_rectify, normalize_and_rectify_by_products
 
@@ -137,3 +138,18 @@ def test_the_gradients_of_many_chunks_are_summed_in_float32(monkeypatch):
         return tape.gradient(first_features, encoder.convs[0].kernel)
 
     np.testing.assert_allclose(gradient(image.repeat(600, axis=0)), 600 * gradient(image), rtol=0.02, atol=1e-3)
+
+
+def test_arithmetic_counts_each_product_and_gradient_that_is_used():
+    kernel, weights = tf.Variable(tf.ones([3, 3, 2, 4])), tf.Variable(tf.ones([36, 7]))
+
+    def step(images):
+        with tf.GradientTape() as tape:
+            outputs = tf.reshape(tf.nn.conv2d(images, kernel, 2, "VALID"), [5, 36]) @ weights
+        tf.nn.conv2d(images, kernel, 1, "VALID")
+        kernel.assign_sub(tape.gradient(outputs, kernel))
+        return outputs
+
+    graph = tf.function(step).get_concrete_function(tf.TensorSpec([5, 7, 7, 2])).graph
+    convolution, product = 2 * (5 * 3 * 3 * 4) * (3 * 3 * 2), 2 * 5 * 36 * 7
+    assert arithmetic.flops(graph) == 2 * convolution + 2 * product
