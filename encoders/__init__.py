@@ -5,8 +5,9 @@ from pisac.encoders.conv import FRNConv
 from pisac.encoders.decoders import SimpleDeconv
 from pisac.encoders.heads import MVNormalDiagParamHead
 from pisac.encoders.mlp import MLP
+from pisac.encoders.pretrained import ResNet18
 from pisac.encoders.relu import ReluConv
 
 compat.after_tf_agents()
 
-__all__ = ["MLP", "FRNConv", "MVNormalDiagParamHead", "ReluConv", "SimpleDeconv"]
+__all__ = ["MLP", "FRNConv", "MVNormalDiagParamHead", "ReluConv", "ResNet18", "SimpleDeconv"]

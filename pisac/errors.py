@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import difflib
+import importlib
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 TRACEBACK_VARIABLE = "PISAC_TRACEBACK"
 _collections: list[list[str]] = []
@@ -37,6 +39,14 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     by_lower_case = {option.lower(): option for option in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def require(module: str, extra: str) -> Any:
+    """Imports an optional package, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"This needs the package {error.name}. Run `scripts/setup {extra}` in the checkout.") from None
 
 
 def describe(error: BaseException) -> str:

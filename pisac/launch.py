@@ -13,10 +13,11 @@ from pisac.storage import finish, results
 from pisac.storage.run_dir import RunDir
 
 
-def load_tensorflow() -> None:
+def load_tensorflow(quiet: bool = False) -> None:
     """Imports TensorFlow, and hides its objects from the garbage collector, which saves seconds."""
     if "tensorflow" not in sys.modules:
-        announce("Loading TensorFlow")
+        if not quiet:
+            announce("Loading TensorFlow")
         gc.disable()
         importlib.import_module("pisac.training.start")
         gc.freeze()

@@ -106,6 +106,8 @@ class Policy(tf_policy.TFPolicy):
         Returns the actions and the recorded fields, and the next state, all as arrays [N, ...].
         """
         inputs, observes = self.parts.context.settings.inputs, self.parts.agent.observes
+        if hasattr(self.encoder, "embed"):
+            steps = [step | {"pixels": self._embedded(step["pixels"])} for step in steps]
         rows = [
             {"observation": observation(step, inputs, observes), "reward": step["reward"], "first": step["first"]}
             for step in steps
@@ -120,6 +122,11 @@ class Policy(tf_policy.TFPolicy):
             draws[name] = np.array(each, np.float32)
         outputs = direct(function)(*map(tf.constant, tf.nest.flatten([step, state, draws])))
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+
+    def _embedded(self, stack: np.ndarray) -> np.ndarray:
+        """The embeddings of a stack's images, end to end, by an encoder that has a frozen part."""
+        images = np.split(stack, self.parts.context.settings.frame_stack, axis=2)
+        return np.concatenate([self.encoder.embed(image) for image in images])
 
     def _trace(self, step: Step, state: Any, explore: bool) -> tuple[Any, dict[str, tuple]]:
         """`_choose` as a graph of flat inputs, and the (shape, kind) of each draw that it asks for, by name."""

@@ -1,4 +1,4 @@
-"""`pisac export`: SavedModels that load with TensorFlow alone, and a manifest of how to make their inputs."""
+"""`pisac export`: models that load without pisac, and a manifest of how to make their inputs."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from tf_agents.policies import policy_saver
 
 from pisac.agent import variables
 from pisac.agents.policy import Policy
+from pisac.analysis import onnx_models
 from pisac.analysis.stored import StoredRun, open_run
 from pisac.config import sources
 from pisac.config.settings import TARGET
@@ -119,20 +120,42 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
     }
 
 
-def write(root: Path, out: Path, snapshot: int | None, trust: bool = False) -> Path:
-    """Exports a run, and returns the manifest's path. Pretraining has no policy, and a state may need no encoder."""
-    logging.set_verbosity(logging.ERROR)  # SavedModel warns of every function that it renames.
-    with open_run(root, trust=trust) as run, tempfile.TemporaryDirectory() as staging:
-        manifest = _manifest(run, run.load(snapshot))
+def _saved_models(policy: Policy, manifest: dict[str, Any]) -> dict[str, bytes]:
+    """The files of the models that the manifest describes."""
+    with tempfile.TemporaryDirectory() as staging:
         try:
             if "encoder" in manifest:
-                _save_encoder(run.model.policy.encoder, f"{staging}/encoder")
+                _save_encoder(policy.encoder, f"{staging}/encoder")
             if "policy" in manifest:
-                _save_policy(run.model.policy, f"{staging}/policy")
+                _save_policy(policy, f"{staging}/policy")
         except tf.errors.OpError as error:
             raise RunFailed(f"Cannot write the export in {tempfile.gettempdir()}: {describe(error)}") from error
         saved = [path for path in Path(staging).rglob("*") if path.is_file()]
-        contents = {path.relative_to(staging).as_posix(): path.read_bytes() for path in saved}
+        return {path.relative_to(staging).as_posix(): path.read_bytes() for path in saved}
+
+
+def _onnx_files(policy: Policy, manifest: dict[str, Any]) -> dict[str, bytes]:
+    """The same in ONNX. The manifest's entries for the models become their inputs and outputs."""
+    models = {}
+    if "encoder" in manifest:
+        models["encoder"] = onnx_models.of_encoder(policy.encoder)
+    if "policy" in manifest:
+        models["policy"] = onnx_models.of_policy(policy)
+    for name, model in models.items():
+        manifest[name] = {"file": f"{name}.onnx", **onnx_models.signature(model)}
+    if "policy" in manifest and policy.policy_state_spec:
+        manifest["policy"]["note"] = (
+            "At an episode's first step, give first=True and zeros as each memory_N. Then give it next_memory_N."
+        )
+    return {f"{name}.onnx": model.SerializeToString() for name, model in models.items()}
+
+
+def write(root: Path, out: Path, snapshot: int | None, trust: bool = False, onnx: bool = False) -> Path:
+    """Exports a run, and returns the manifest's path. Pretraining has no policy, and a state may need no encoder."""
+    logging.set_verbosity(logging.ERROR)  # SavedModel warns of every function that it renames.
+    with open_run(root, trust=trust) as run:
+        manifest = _manifest(run, run.load(snapshot))
+        contents = (_onnx_files if onnx else _saved_models)(run.model.policy, manifest)
     contents["manifest.json"] = (json.dumps(manifest, indent=2, default=str) + "\n").encode()
     ledger.write_output("export", out, contents)
     return out / "manifest.json"

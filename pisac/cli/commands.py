@@ -63,12 +63,19 @@ def pretrain(arguments: Namespace) -> None:
 
 
 def sweep(arguments: Namespace) -> int:
-    """Run tasks × variants × grid × seeds. The same command again continues them."""
-    from pisac.sweep import director, points
+    """Run tasks × variants × grid × seeds, or search for settings. The same command again continues them."""
+    from pisac.sweep import director, points, search, space
 
-    return director.run(
-        points.from_arguments(arguments), arguments.jobs, arguments.dask, arguments.index, arguments.dry_run
-    )
+    a, runs = arguments, points.from_arguments(arguments)
+    file = points.read_file(a.file) if a.file else {}
+    dimensions, trials = space.parse([*file.get("search", []), *a.search]), a.trials or file.get("trials")
+    if not dimensions and not trials:
+        return director.run(runs, a.jobs, a.dask, a.index, a.dry_run)
+    if not dimensions or not trials:
+        raise InputError("A search needs both --search and --trials, as in --search 'gamma=[0.9, 0.99]' --trials 10.")
+    if a.index is not None or len({point.variant for point in runs}) > 1 or runs[0].grid:
+        raise InputError("A search takes one variant at most, and no --grid or --index. Put choices into --search.")
+    return search.run(runs, dimensions, trials, a.jobs, a.dask, a.dry_run)
 
 
 def report(arguments: Namespace) -> None:
@@ -88,10 +95,10 @@ def _runs_in(folders: Sequence[Path]) -> list[Path]:
     return list({run.resolve(): run for run in found}.values())
 
 
-def _start_tensorflow(run: Path) -> None:
+def _start_tensorflow(run: Path, quiet: bool = False) -> None:
     """Loads TensorFlow with the run's own thread count, on which its numbers depend."""
     threads = RunDir(run).read_record()["threads"]
-    launch.load_tensorflow()
+    launch.load_tensorflow(quiet)
     from pisac.training import runtime
 
     runtime.start(threads)
@@ -146,12 +153,12 @@ def inspect(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    """Write the policy and the encoder as SavedModels."""
-    _start_tensorflow(arguments.run)
+    """Write the policy and the encoder as SavedModels, or in ONNX."""
+    _start_tensorflow(arguments.run, quiet=True)
     from pisac.analysis import export as exporting
 
-    announce("Tracing and saving the models")
-    manifest = exporting.write(arguments.run, arguments.out, arguments.snapshot, arguments.trust)
+    a = arguments
+    manifest = exporting.write(a.run, a.out, a.snapshot, a.trust, onnx=a.format == "onnx")
     print(f"Exported. {manifest} says how to make the inputs.")
 
 
@@ -171,17 +178,25 @@ def bench(arguments: Namespace) -> None:
     benchmark.run(config)
 
 
+def _list_files(title: str, files: dict[str, Path]) -> None:
+    """Prints each file's name beside its first line, which is a comment."""
+    print(f"{title}:")
+    for name, path in files.items():
+        print(f"  {name:<16}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
+
+
 def list_names(arguments: Namespace) -> None:
     """List tasks, presets and sweeps, or the settings."""
     if arguments.what in (None, "tasks"):
         print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task):")
         names = " ".join(f"{task}*" if sources.task_file(task) else task for task in tasks.SUITE_TASKS)
         print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
-    for what, files in (("presets", sources.presets()), ("sweeps", sources.sweeps())):
-        if arguments.what in (None, what):
-            print(f"{what.capitalize()}:")
-            for name, path in files.items():
-                print(f"  {name:<16}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
+    if arguments.what in (None, "presets"):
+        print("Presets. Start with --config tuned, and stack any of the others on a size.")
+        for group, names_in_group in sources.PRESET_GROUPS.items():
+            _list_files(group, {name: sources.presets()[name] for name in names_in_group})
+    if arguments.what in (None, "sweeps"):
+        _list_files("Sweeps", sources.sweeps())
     if arguments.what == "settings":
         for name, field in FIELDS.items():
             print(f"{name} = {syntax.format_value(field.default)}\n    {field.metadata['doc']}")

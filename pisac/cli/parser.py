@@ -97,6 +97,10 @@ def make_parser() -> Parser:
     sweep.flag(
         "grid", action="append", default=[], metavar="'NAME=[A, B]'", help="VARIANT:NAME=… is for one arm; repeatable"
     )
+    sweep.flag(
+        "search", action="append", default=[], metavar="'NAME=log(A, B)'", help="or uniform, int, [A, B]; repeatable"
+    )
+    sweep.flag("trials", type=_whole(1), metavar="N", help="how many settings a search tries")
     sweep.flag("seeds", type=_whole(1), metavar="N", help="how many seeds (default: 1)")
     sweep.flag("first_seed", type=_whole(0), metavar="N", help="default: 0")
     where = sweep.add_mutually_exclusive_group()
@@ -139,6 +143,7 @@ def make_parser() -> Parser:
     for reader in (inspect, export):
         _snapshot_flags(reader, several=reader is inspect)
         reader.flag("out", type=Path, required=True, metavar="DIR")
+    export.flag("format", type=str.lower, choices=["savedmodel", "onnx"], help="default: savedmodel")
 
     pretrain = command("pretrain", commands.pretrain)
     pretrain.add_argument("episodes", type=Path, metavar="EPISODES", help="a folder of episode files, or a run")

@@ -16,6 +16,13 @@ from pisac.config.syntax import Binding, Import, Macro, Reference
 from pisac.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).resolve().parent
+PRESET_GROUPS = {
+    "Sizes": ["tuned", "cpu", "paper", "fast", "release", "debug"],
+    "Agents": ["dqn", "ppo", "offline", "drqv2", "drq", "svea", "recurrent"],
+    "Objectives": ["curl", "spr", "generative"],
+    "Inputs": ["pretrained", "state", "atari"],
+    "Ablations": ["sac", "sac_aug", "no_aug", "no_compression"],
+}
 PART_DEFAULTS = Path(__file__).with_name("part_defaults.gin")
 STORED_HEADER = "# Every setting in force in this run. Give this file to --config to repeat it."
 RELEASE_CONFIG = "pisac/config/pisac.gin"  # As the authors' command names the `release` preset.

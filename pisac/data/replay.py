@@ -1,8 +1,12 @@
 """The replay: one ring of agent steps for each field, in which each image is stored once."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pisac.core.types import Episode, Field, Step
+
+EMBEDDING = "image/embedding"
 
 
 class Replay:
@@ -13,11 +17,15 @@ class Replay:
     One thread may read old steps while another adds new ones.
     """
 
-    def __init__(self, size: int, fields: dict[str, Field], num_envs: int = 1) -> None:
+    def __init__(self, size: int, fields: dict[str, Field], num_envs: int = 1, embed: Callable | None = None) -> None:
+        """`embed` is an encoder's frozen part. Its result for each image is kept in a further ring, EMBEDDING."""
         assert size % num_envs == 0, "Each environment has slots of its own."
         self.size, self.fields, self.num_envs = size, fields, num_envs
         self.steps = 0  # The number of the next step.
         self.rings = {name: np.zeros((size, *field.shape), field.dtype) for name, field in fields.items()}
+        self.embed = embed
+        if embed:
+            self.rings[EMBEDDING] = np.zeros((size, *embed(self.rings["image"][0]).shape), np.float32)
         self.first_observations: dict[int, Step] = {}  # By the number of the episode's first step.
         self._is_last = np.zeros(size, bool)
         self._episode_starts = np.zeros(size, np.int64)
@@ -27,17 +35,20 @@ class Replay:
         """Keeps the observation from which that environment takes its next step."""
         start = self._current_starts[env_index] = self.steps + (env_index - self.steps) % self.num_envs
         observed = [name for name, field in self.fields.items() if field.observed]
-        self.first_observations[start] = {name: np.copy(first[name]) for name in observed}
+        self.first_observations[start] = {name: np.copy(first[name]) for name in observed} | self._embedded(first)
 
     def add(self, step: Step) -> None:
         """Stores a value for each field. `step["last"]` says whether the step ended its episode."""
-        slot = self.steps % self.size
+        slot, step = self.steps % self.size, step | self._embedded(step)
         self.first_observations.pop(self.steps - self.size, None)
         for name, ring in self.rings.items():
             ring[slot] = step[name]
         self._is_last[slot] = step["last"]
         self._episode_starts[slot] = self._current_starts[self.steps % self.num_envs]
         self.steps += 1
+
+    def _embedded(self, step: Step) -> Step:
+        return {EMBEDDING: self.embed(step["image"])} if self.embed else {}
 
     def add_episode(self, episode: Episode, finished: bool = True, first_step: int | None = None) -> None:
         """Stores an episode from the next step on. With `first_step`, the caller must set `steps` afterwards."""

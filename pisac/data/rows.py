@@ -12,7 +12,7 @@ import tensorflow as tf
 from pisac import seeds
 from pisac.core.types import Array, Field
 from pisac.data.augmentations import Augmentation, RandomShift, apply_all
-from pisac.data.replay import Replay
+from pisac.data.replay import EMBEDDING, Replay
 
 Draws = dict[str, tuple[Array, ...]]  # By view, the parameters that each of its augmentations drew.
 
@@ -69,6 +69,7 @@ class RowFormat:
     n_step: int
     gamma: float
     image_shape: tuple[int, ...] = (0, 0, 3)  # With no pixels, a view is the state.
+    embedding_size: int = 0  # Above 0, a view holds its images' embeddings of this size, end to end.
     horizon: int = 0  # The longest that a part asks for.
     sequence_length: int = 1  # This many rows in a row are consecutive steps, and share their augmentations.
     state_fields: Sequence[str] = ()
@@ -96,10 +97,13 @@ class RowFormat:
     def spec(self, rows: int) -> dict[str, Any]:
         """The specs of what `gather` gives, once its images are augmented."""
         height, width, channels = self.image_shape
-        stacked = (height, width, channels * self.frame_stack)
+        shape: tuple[int, ...] = (height, width, channels * self.frame_stack)
+        dtype = tf.uint8
+        if self.embedding_size:
+            shape, dtype = (self.frame_stack * self.embedding_size,), tf.float32
         views = [*self.views, *self.copies] if self.has_images else []
         return {
-            "images": {view: tf.TensorSpec((rows, *self.offsets(view).shape, *stacked), tf.uint8) for view in views},
+            "images": {view: tf.TensorSpec((rows, *self.offsets(view).shape, *shape), dtype) for view in views},
             "window": {
                 name: tf.TensorSpec((rows, self.steps + field.observed, *field.shape), field.dtype)
                 for name, field in self.fields.items()
@@ -137,6 +141,8 @@ class RowFormat:
             offsets = within_episode(offsets_of(view))[..., None] + np.arange(1 - self.frame_stack, 1)
             if locate:
                 return locate(steps, offsets)
+            if self.embedding_size and replay.embed:
+                return replay.observed(EMBEDDING, steps, offsets).reshape(*offsets.shape[:-1], -1)
             images = replay.observed("image", steps, offsets)
             return stack(images, shift.pad, shift.padding) if shift else stack(images)
 

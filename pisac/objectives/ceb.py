@@ -60,9 +60,10 @@ class CEB(Objective):
                 f"With one head of None, conv_feature_dim ({context.feature_dim}) must equal ceb_feature_dim "
                 f"({s.ceb_feature_dim})."
             )
-        if s.inputs == "state" and (s.ceb_generative_ratio or s.train_next_frame_decoder):
+        no_pixels = s.inputs == "state" or hasattr(context.forward_encoder, "embed")
+        if no_pixels and (s.ceb_generative_ratio or s.train_next_frame_decoder):
             raise InputError(
-                "CEB's decoders draw images, and inputs='state' has none. "
+                "CEB's decoders draw images, and a batch has none with inputs='state' or a pretrained encoder. "
                 "Set ceb_generative_ratio=0 and train_next_frame_decoder=False."
             )
         actions = s.frame_stack * context.action_dim if s.ceb_action_condition else 0

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from pisac import naming
 from pisac.errors import warn
-from pisac.report import baselines, figures, markup, methods, runs, scores, study, style
+from pisac.report import baselines, figures, markup, methods, runs, scores, searches, study, style
 from pisac.report.curve import SCORE_COLUMNS, Curve
 from pisac.report.markup import TextTable
 from pisac.storage import ledger, logs, tables
+from pisac.storage.run_dir import SEARCH_SUMMARY, find_runs
 
 _BUDGETS = (100_000, 500_000)
 _BAND_COLUMNS = ("low", "high", "seeds")
@@ -66,6 +67,14 @@ def _band_rows(bands: dict[tuple[str, str], scores.Band]) -> list[tuple]:
         for key, band in bands.items()
         for frames, seeds, *numbers in zip(band.x, band.seeds, *band.estimate)
     ]
+
+
+def _add_searches(page: _Page, folders: Sequence[Path]) -> None:
+    for number, folder in enumerate(find_runs(folders, SEARCH_SUMMARY)):
+        if found := searches.read(folder):
+            page.section(f"The search in {folder.name}", searches.HOW_TO_READ)
+            page.figure(f"search{number or ''}", found[0])
+            page.add_tables(found[1])
 
 
 def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least_frames: int) -> None:
@@ -170,6 +179,7 @@ def write(
         page.styles[method] |= {"linewidth": 0.8, "markersize": 2.5, "zorder": 1.9}
 
     with style.applied():
+        _add_searches(page, folders)
         _add_curves(page, ours, everyone, budgets[0])
         rows = [row for name in logs.OUTCOMES for row in _add_outcome(page, name, curves, budgets)]
         shown = {row[0] for row in rows}

@@ -29,6 +29,8 @@ def of_settings(settings: dict[str, Any]) -> dict[str, str]:
         path = Path(value).expanduser()
         if key.endswith(_PICTURE_FOLDERS):
             hashes[key] = _hash_files(media.find_pictures(path))
+        elif key.endswith("ResNet18.weights") and path.is_dir():
+            hashes[key] = _hash_files(sorted(path.glob("*.safetensors")))
         elif path.is_file():
             hashes[key] = _hash_files([path])
     return hashes

@@ -16,6 +16,7 @@ from pisac.storage.files import Damaged
 from pisac.storage.ledger import Ledger
 
 FORMAT_VERSION = 3
+SEARCH_SUMMARY = "search.json"  # Beside the runs of a search.
 _RESERVE_BYTES = 65_536
 # File managers and notebooks leave these in any folder that they open.
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found", f"run.json{files.PARTIAL}")

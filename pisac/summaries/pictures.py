@@ -103,7 +103,7 @@ def of_update(
     sampler: Sampler, number: int, batch: Batch, reported: dict[str, Array], discrete: bool, with_ceb: bool
 ) -> dict[str, Picture]:
     """The pictures of update `number` by tag: its data before and after augmenting, and what its objectives drew."""
-    row, replay = dataclasses.replace(sampler.row, sequence_length=1), sampler.replay
+    row, replay = dataclasses.replace(sampler.row, sequence_length=1, embedding_size=0), sampler.replay
     stack, channels = row.frame_stack, row.image_shape[2]
     chosen = np.argsort(~np.asarray(batch.inside)[:, stack], kind="stable")[:_ROWS]
     steps, pictures = sampler.steps(number)[chosen], {}
@@ -114,6 +114,8 @@ def of_update(
     offsets = np.minimum(replay.inside(steps, stack + 1).sum(axis=1, keepdims=True), np.arange(1 - stack, stack + 2))
     stored = replay.observed("image", steps, offsets)
     stacks = {view: np.asarray(images)[chosen] for view, images in batch.images.items()}
+    if sampler.row.embedding_size:  # The batch holds no pixels, but nor has anything changed the stored ones.
+        stacks = row.gather(replay, steps)["images"]
     views = {view: _unstacked(images, channels) for view, images in stacks.items() if images.ndim == 4}
     future = next((views[view] for view, offset in row.views.items() if offset == stack), stored[:, stack:-1])
     actions, rewards = np.asarray(batch.actions)[chosen], np.asarray(batch.rewards)[chosen]

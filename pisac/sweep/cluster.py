@@ -1,5 +1,6 @@
 """Runs a sweep's points on a Dask cluster whose workers share the sweep's folder."""
 
+import collections
 import contextlib
 import os
 import threading
@@ -8,7 +9,7 @@ import uuid
 from typing import Any
 
 from pisac import machine
-from pisac.errors import InputError, describe, warn
+from pisac.errors import InputError, describe, require, warn
 from pisac.storage.run_dir import RunDir
 from pisac.sweep import child
 from pisac.sweep.points import Point
@@ -41,19 +42,16 @@ def _run_on_worker(point: Point, threads: int | None, stop_name: str) -> int | N
 
 class DaskRunner:
     def __init__(self, address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise InputError(
-                "--dask needs the cluster extra. Run `scripts/setup cluster`, or `pip install 'pisac[cluster]'`."
-            ) from None
-        self._distributed = distributed
+        distributed = self._distributed = require("distributed", "cluster")
         try:
             self._client = distributed.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {address} ({describe(error)}). Start one first.") from None
         self._stop_name = f"pisac-stop-{uuid.uuid4().hex}"
         self._futures: dict[str, Any] = {}
+        self._points: dict[str, tuple[int, Point]] = {}  # By folder, with its place in the queue.
+        self._tries: collections.Counter[str] = collections.Counter()
+        self._stopped: set[str] = set()
 
     def check(self, points: list[Point]) -> dict[str, Any]:
         """Checks the points on a worker, because its renderer and memory are the ones that count."""
@@ -65,17 +63,27 @@ class DaskRunner:
             return {"error": f"A worker could not check the sweep ({describe(error)}). It needs pisac and this folder."}
 
     def start(self, points: list[Point], bytes_per_run: float) -> None:
-        self._points = {point.folder: (index, point) for index, point in enumerate(points)}
-        self._tries = dict.fromkeys(self._points, 0)
-        for folder in self._points:
-            self._submit(folder)
+        """The cluster's workers share out their machines themselves."""
+
+    def add(self, points: list[Point]) -> None:
+        for point in points:
+            self._points[point.folder] = len(self._points), point
+            self._submit(point.folder)
+
+    def has_room(self) -> bool:
+        return len(self._futures) < max(1, sum(self._client.nthreads().values()))
+
+    def stop(self, point: Point) -> None:
+        """Asks a run to save and exit, or not to start."""
+        self._stopped.add(point.folder)
+        self._distributed.Event(self._stop_name + point.folder, client=self._client).set()
 
     def _submit(self, folder: str) -> None:
         index, point = self._points[folder]
         threads = machine.threads() if os.environ.get(machine.THREADS_VARIABLE) else None
         self._tries[folder] += 1
         self._futures[folder] = self._client.submit(
-            _run_on_worker, point, threads, self._stop_name, pure=False, priority=-index
+            _run_on_worker, point, threads, self._stop_name + folder, pure=False, priority=-index
         )
 
     def poll(self) -> dict[str, int]:
@@ -92,7 +100,7 @@ class DaskRunner:
                 warn(f"{folder}: {describe(error)}")
                 status = 1
             # Anything but these is a signal, as when a cluster takes a worker's node back.
-            if status not in (0, 1, 2) and self._tries[folder] <= _RESUBMISSIONS:
+            if status not in (0, 1, 2) and self._tries[folder] <= _RESUBMISSIONS and folder not in self._stopped:
                 self._submit(folder)
             else:
                 ended[folder] = status
@@ -105,7 +113,8 @@ class DaskRunner:
     def close(self) -> None:
         if self._futures:
             with contextlib.suppress(OSError):
-                self._distributed.Event(self._stop_name, client=self._client).set()
+                for folder in self._futures:
+                    self.stop(self._points[folder][1])
             deadline = time.monotonic() + _STOP_SECONDS
             while time.monotonic() < deadline and not all(future.done() for future in self._futures.values()):
                 time.sleep(0.2)

@@ -16,7 +16,9 @@ from pisac.sweep.cluster import DaskRunner
 from pisac.sweep.local import LocalRunner
 from pisac.sweep.points import Point
 
-_POLL_SECONDS = 0.5
+POLL_SECONDS = 0.5
+
+Runner = LocalRunner | DaskRunner
 
 
 def run(points: list[Point], jobs: int | None, dask: str | None, index: int | None, dry_run: bool) -> int:
@@ -25,18 +27,9 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
     if index is not None and not dry_run:
         child.run_here(points[index])
         return 0
-    runner: LocalRunner | DaskRunner = DaskRunner(dask) if dask else LocalRunner(jobs)
-    with contextlib.ExitStack() as stack:
-        stack.callback(runner.close)
+    with contextlib.closing(make_runner(jobs, dask)) as runner:
         print(f"Checking {len(points):,} runs, and compiling each kind ...", file=sys.stderr, flush=True)
-        if all(finish.was_finished_by(RunDir(point.folder), point.config().digest()) for point in points):
-            checked: dict[str, Any] = {"finished": [point.folder for point in points], "memory": 1, "warnings": []}
-        else:
-            checked = runner.check(points)
-        if "error" in checked:
-            raise InputError(checked["error"])
-        for warning in dict.fromkeys(checked["warnings"]):
-            warn(warning)
+        checked = check(runner, points)
         states = {point.folder: "waiting" for point in points} | dict.fromkeys(checked["finished"], "finished")
         if dry_run:
             for number, point in enumerate(points):
@@ -44,31 +37,61 @@ def run(points: list[Point], jobs: int | None, dask: str | None, index: int | No
                     print(f"{number:>5}  {point.name}{'  (finished)' if states[point.folder] == 'finished' else ''}")
             return 0
         root = files.make_output_folder(Path(points[0].folder).parent)
-        received = stack.enter_context(signals.requests_to_stop())
-        runner.start([point for point in points if states[point.folder] == "waiting"], checked["memory"])
-        _watch(runner, points, states, received)
-        runner.close()  # While a second Ctrl-C is still ours to answer.
+        with signals.requests_to_stop() as received:
+            waiting = [point for point in points if states[point.folder] == "waiting"]
+            runner.start(waiting, checked["memory"])
+            runner.add(waiting)
+            _watch(runner, points, states, received)
+            runner.close()  # While a second Ctrl-C is still ours to answer.
     if received:
         raise Interrupted(received[0])
     for warning, names in status.warnings(points).items():
         if warning not in checked["warnings"]:
             warn(f"{', '.join(names)}: {warning}")
+    failures = print_failures(points, states)
+    print(f"{len(points) - failures} of {len(points)} runs finished.")
+    print(f"Next: pisac report {shlex.quote(str(root))} --out report")
+    return 1 if failures else 0
+
+
+def make_runner(jobs: int | None, dask: str | None) -> Runner:
+    return DaskRunner(dask) if dask else LocalRunner(jobs)
+
+
+def check(runner: Runner, points: list[Point]) -> dict[str, Any]:
+    """Refuses points that cannot run, and prints their warnings. Returns what `child.check` found."""
+    if all(finish.was_finished_by(RunDir(point.folder), point.config().digest()) for point in points):
+        return {"finished": [point.folder for point in points], "memory": 1, "warnings": []}
+    checked = runner.check(points)
+    if "error" in checked:
+        raise InputError(checked["error"])
+    for warning in dict.fromkeys(checked["warnings"]):
+        warn(warning)
+    return checked
+
+
+def poll(runner: Runner, states: dict[str, str]) -> None:
+    """Brings the runs' `states` up to date. A run that was stopped stays so."""
+    ended = {folder: "failed" if code else "finished" for folder, code in runner.poll().items()}
+    for folder, state in (dict.fromkeys(runner.running(), "running") | ended).items():
+        if states[folder] != "stopped":
+            states[folder] = state
+
+
+def print_failures(points: list[Point], states: dict[str, str]) -> int:
+    """Prints the last line of each failed run's log, and returns how many there are."""
     failed = [point for point in points if states[point.folder] == "failed"]
     for point in failed:
         last_lines = point.log.read_text(errors="replace").strip().splitlines()[-1:] if point.log.exists() else []
         print(f"{point.name} failed: {''.join(last_lines).removeprefix('error: ')} (see {point.log})", file=sys.stderr)
-    print(f"{len(points) - len(failed)} of {len(points)} runs finished.")
-    print(f"Next: pisac report {shlex.quote(str(root))} --out report")
-    return 1 if failed else 0
+    return len(failed)
 
 
-def _watch(runner: LocalRunner | DaskRunner, points: list[Point], states: dict[str, str], received: list[int]) -> None:
+def _watch(runner: Runner, points: list[Point], states: dict[str, str], received: list[int]) -> None:
     with status.show(points) as show:
         while not received:
-            ended = runner.poll()
-            states |= dict.fromkeys(runner.running(), "running")
-            states |= {folder: "failed" if code else "finished" for folder, code in ended.items()}
+            poll(runner, states)
             show(states)
             if not {"waiting", "running"} & set(states.values()):
                 return
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)

@@ -27,12 +27,26 @@ class LocalRunner:
         return child.check(points)
 
     def start(self, points: list[Point], bytes_per_run: float) -> None:
-        self._waiting.extend(points)
+        """Shares out the machine for runs like these. `add` queues them."""
         self._devices = child.most_devices(points)
         self._size = min(self._jobs or default_jobs(bytes_per_run, self._devices), max(1, len(points)))
         self._gpus = machine.gpus()
         chosen = os.environ.get(machine.THREADS_VARIABLE)
         self._threads = machine.threads() if chosen else max(1, machine.cores() // self._size)
+
+    def add(self, points: list[Point]) -> None:
+        self._waiting.extend(points)
+
+    def has_room(self) -> bool:
+        return len(self._slots) + len(self._waiting) < self._size
+
+    def stop(self, point: Point) -> None:
+        """Takes a run out of the queue, or asks it to save and exit."""
+        if point in self._waiting:
+            self._waiting.remove(point)
+        for running, process in self._slots.values():
+            if running == point:
+                child.ask_to_stop(process)
 
     def poll(self) -> dict[str, int]:
         """Starts what can start, and gives the exit status of each run that has ended, by folder."""

@@ -16,6 +16,7 @@ from pisac.errors import InputError, suggest
 
 MAX_RUNS = 10_000
 PLAIN_VARIANT = "pisac"
+SET_BY_SWEEP = {"random_seed", "domain_name", "task_name"}
 _FILE_KEYS: dict[str, Any] = {
     "tasks": tuple[str, ...],
     "configs": tuple[str, ...],
@@ -25,6 +26,8 @@ _FILE_KEYS: dict[str, Any] = {
     "frames": values.Count,
     "set": dict,
     "grid": dict,
+    "search": dict,
+    "trials": values.Count,
 }
 
 
@@ -80,6 +83,7 @@ def read_file(name: str) -> dict[str, Any]:
     for key in entries.keys() & {"configs", "variants"}:
         entries[key] = [str(path.parent / item) if (path.parent / item).is_file() else item for item in entries[key]]
     entries["set"] = [f"{name}={_as_typed(value)}" for name, value in _flatten(entries.get("set", {})).items()]
+    entries["search"] = [f"{name}={_as_typed(value)}" for name, value in _flatten(entries.get("search", {})).items()]
     entries["grid"] = {
         name: [_as_typed(value) for value in (options if isinstance(options, list) else [options])]
         for name, options in _flatten(entries.get("grid", {})).items()
@@ -111,13 +115,13 @@ def _as_typed(value: Any) -> str:
     return f"[{', '.join(map(inside, value))}]" if isinstance(value, list) else str(value)
 
 
-def _axis(name: str, options: list[str]) -> tuple[str, dict[str, str]]:
+def axis(name: str, options: list[str], origin: str = "--grid") -> tuple[str, dict[str, str]]:
     """A grid's setting and its assignments by value, in standard form so that 1e-2 and 0.01 are one point."""
     if not options:
         raise InputError(f"The grid has no values for {name}. Write --grid '{name}=[A, B]'.")
     assignments = {}
     for option in options:
-        config = sources.from_assignment(f"{name}={option}", "--grid")
+        config = sources.from_assignment(f"{name}={option}", origin)
         config.check_plain_settings()
         (binding,) = config.bindings
         plain = is_train_eval(binding.target)
@@ -135,7 +139,7 @@ def _axes_by_arm(typed: list[tuple[str, list[str]]], arms: Iterable[str]) -> dic
         if not chosen:
             raise InputError(f"The grid '{name}' names no variant of this sweep. {suggest(arm, axes)}")
         for other in chosen:
-            axes[other].update([_axis(setting, options)])
+            axes[other].update([axis(setting, options)])
     return {arm: dict(sorted(own.items())) for arm, own in axes.items()}
 
 
@@ -178,7 +182,7 @@ def from_arguments(flags: Namespace) -> list[Point]:
     configs, assignments = [*file.get("configs", []), *flags.config], [*file.get("set", []), *flags.set]
     frames = chosen(flags.frames, "frames", None)
     fixed = {sources.from_assignment(text).bindings[0].argument for text in assignments}
-    if clash := (fixed | swept) & {"random_seed", "domain_name", "task_name"}:
+    if clash := (fixed | swept) & SET_BY_SWEEP:
         raise InputError(f"A sweep sets {min(clash)} itself. Use --seeds, --first_seed and --task.")
     if frames and "num_frames" in swept:
         raise InputError("The sweep's frames would override the grid's num_frames. Leave one out.")

@@ -16,7 +16,7 @@ from pisac.errors import InputError
 from pisac.storage.run_dir import RunDir
 from pisac.sweep.points import Point
 
-_ORDER = ("running", "failed", "waiting", "finished")
+_ORDER = ("running", "failed", "waiting", "finished", "stopped")
 _LINE_SECONDS = 60
 
 

@@ -118,6 +118,7 @@ def model(
         )
         objectives = _objectives(s, context)
     row = _row_format(s, spaces, made_agent, [objective for objective, _ in objectives.values()])
+    row = dataclasses.replace(row, embedding_size=getattr(encoders.forward, "embedding_size", 0))
     needs = footprint.estimate(s, replay_steps or 0, *encoders.sizes, row, replay_fields(s, spaces, made_agent))
     if replay_steps is not None:
         footprint.check(needs)
@@ -280,15 +281,22 @@ def sampler(s: Settings, made: Model, capacity: int, plan: Plan) -> dataset.Samp
         augmentations=augmentations(by_default if s.augmentations is None else s.augmentations),
         copies={view: Copy(copy.of, augmentations(copy.augmentations)) for view, copy in row.copies.items()},
     )
+    if row.embedding_size and (row.augmentations or row.copies):
+        raise InputError(
+            "A pretrained encoder embeds each image once, so none can be augmented. Set image_aug_type=None, "
+            "and leave out other augmentations."
+        )
     _augment_blank_images(row)
     on_policy = agent.on_policy and plan.agent_steps
     if on_policy:
         capacity = plan.steps_per_round
     fields, num_envs = replay_fields(s, made.spaces, agent), s.num_envs if plan.agent_steps else 1
-    replay = Replay(steps_kept(s, made, capacity, plan), fields, num_envs)
+    replay = Replay(
+        steps_kept(s, made, capacity, plan), fields, num_envs, getattr(made.encoders.forward, "embed", None)
+    )
     common = replay, row, capacity, s.seed, plan.collected_before
     free_on_card = machine.gpu_free_bytes() if runtime.gpu_names() else None
-    on_device = footprint.replay_goes_on_device(s, made.bytes_needed, free_on_card)
+    on_device = footprint.replay_goes_on_device(s, made.bytes_needed, free_on_card) and not row.embedding_size
     if on_policy:
         return Rollouts(*common, pretraining_updates=s.pretraining_updates, updates_per_round=plan.updates_per_round)
     return dataset.Sampler(*common, s.replay_recency, ResidentImages(replay, row) if on_device else None)

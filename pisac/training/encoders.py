@@ -34,6 +34,8 @@ class Encoders:
         ctor = MLP if s.inputs == "state" else ctor or s.e_ctor
         with variables.seeded(s.seed, name), variables.untrainable(s.freeze_encoder or not learned):
             encoder = ctor(self.input_spec, output_dim=s.conv_feature_dim if s.has_encoder else 0, name=name)
+            if hasattr(encoder, "embed") and s.frame_shape[2] != 3:
+                raise InputError(f"{type(encoder).__name__} needs colour images. Make frame_shape end in 3.")
             if not self._made and (activations := getattr(encoder, "activation_sizes", None)):
                 self.sizes = sum(activations), activations[-1] * s.conv_feature_dim
                 if self._replay_steps is not None:

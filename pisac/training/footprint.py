@@ -40,6 +40,8 @@ def estimate(
     if row and fields:
         stacks = {view: row.offsets(view).size for view in (*row.views, *row.copies)}
         step = sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields.values())
+        step += 4 * row.embedding_size
+        observation = 4 * row.embedding_size * settings.frame_stack or observation
     # The activations of these are kept for the backward pass.
     trained = sum(count for view, count in stacks.items() if view.startswith("x0"))
     row_bytes = observation * sum(stacks.values()) * _COPIES_OF_A_VIEW + 4 * trained * (observation + 3 * activations)

@@ -10,7 +10,7 @@ from typing import Any
 import gin
 from PIL import Image
 
-from pisac.errors import InputError
+from pisac.errors import require
 from pisac.hooks import Hook
 from pisac.storage.run_dir import RunDir
 from pisac.training.run import Run
@@ -33,11 +33,7 @@ class WandB(Hook):
     only_observes = True
 
     def __init__(self, project: str = "pisac", entity: str | None = None, mode: str | None = None) -> None:
-        try:
-            import wandb
-        except ImportError:
-            raise InputError("The WandB hook needs its extra. Run `scripts/setup wandb` in the checkout.") from None
-        self._wandb = wandb
+        self._wandb = require("wandb", "wandb")
         self._options: dict[str, Any] = {"project": project, "entity": entity, "mode": mode}
 
     def start(self, run: Run) -> None:

@@ -85,7 +85,7 @@ def test_watch_follows_a_run_until_it_ends_and_goes_on_where_it_left_off(referen
 
 def test_an_export_plays_the_runs_own_episode_without_pisac(reference, tmp_path):
     exported = run_command("export", reference, "--out", tmp_path)
-    assert (exported.returncode, [line for line in exported.stderr.splitlines() if not line.endswith("...")]) == (0, [])
+    assert (exported.returncode, exported.stdout.count("\n"), exported.stderr) == (0, 1, "")
     seed = seeds.derive(seeds.derive(3, "evaluation episode", 1200, 0), 0)
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("play_export.py"), tmp_path, str(seed)],

@@ -121,3 +121,7 @@ def test_a_weight_that_adam_cancels_is_said_to_have_no_effect(assignments, cance
     typed = [*assignments, "SPR.horizon=1", "use_tf_functions=False"]
     with start.prepare(RunDir("unused"), sources.from_command("cartpole-swingup", ["debug", "spr"], typed)) as made:
         assert any("weight has no effect" in warning for warning in start.warnings_of(made)) == cancelled
+
+
+def test_each_preset_is_in_one_group():
+    assert sorted(itertools.chain(*sources.PRESET_GROUPS.values())) == list(sources.presets())
