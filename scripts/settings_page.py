@@ -16,9 +16,9 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 MARKER = "<!-- scripts/settings_page.py writes everything below. -->\n"
 
 
-def _table(title: str, rows: list[tuple[str, object, str]]) -> str:
-    lines = [f"| `{name}` | `{format_value(default)}` | {doc} |" for name, default, doc in rows]
-    return "\n".join(["", f"## {title}", "", "| Name | Default | Meaning |", "|---|---|---|", *lines, ""])
+def _section(title: str, rows: list[tuple[str, object, str]]) -> str:
+    lines = [f"- `{name}={format_value(default)}`: {doc}" for name, default, doc in rows]
+    return "\n".join(["", f"## {title}", "", *lines, ""])
 
 
 def _parts() -> dict[str, list[tuple[str, object, str]]]:
@@ -36,10 +36,10 @@ def _parts() -> dict[str, list[tuple[str, object, str]]]:
 def render() -> dict[Path, str]:
     page = PAGE.read_text("utf-8").partition(MARKER)[0] + MARKER
     for group, fields in itertools.groupby(FIELDS.values(), lambda field: field.metadata["group"]):
-        page += _table(group, [(field.name, field.default, field.metadata["doc"]) for field in fields])
+        page += _section(group, [(field.name, field.default, field.metadata["doc"]) for field in fields])
     defaults = "# scripts/settings_page.py writes this file. Reports read it; it sets nothing.\n"
     for selector, rows in _parts().items():
-        page += _table(f"`{selector}`", rows) if rows else ""
+        page += _section(f"`{selector}`", rows) if rows else ""
         defaults += "".join(f"{selector}.{name} = {format_value(default)}\n" for name, default, _ in rows)
     return {PAGE: page, sources.PART_DEFAULTS: defaults}
 

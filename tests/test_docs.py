@@ -3,10 +3,13 @@
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from helpers import (
+    QUICK_CONFIG,
     REPOSITORY,
     outputs,
     random_batch,
@@ -91,6 +94,27 @@ def test_hindsight_gives_goals_that_were_reached_with_their_rewards_and_states(e
     assert relabelled.n_step_reward.numpy().tolist() == (goal != 9).tolist()
 
 
+@pytest.mark.slow
+def test_the_python_example_runs(examples, tmp_path):
+    result = subprocess.run([sys.executable, examples / "from_python.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "output_tanh_activation = True" in (tmp_path / "runs/mine/config.gin").read_text()
+
+
+@pytest.mark.slow
+def test_the_mlflow_example_logs_each_point_once_into_one_run(examples, tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    (examples / "tracked.gin").write_text("import mlflow_hook\ntrain_eval.hooks += [@MLflow]")
+    for frames in (300, 600):
+        folder = train(tmp_path / "run", f"num_frames={frames}", configs=[QUICK_CONFIG, examples / "tracked.gin"])
+    (tracked,) = mlflow.MlflowClient().search_runs(["0"])
+    history = mlflow.MlflowClient().get_metric_history(tracked.info.run_id, "Eval/AverageReturn")
+    assert [point.step for point in history] == [300, 600]
+    assert history[-1].value == pytest.approx(pisac.load_results(folder).final_return)
+
+
 def test_the_settings_page_and_the_parts_defaults_are_current():
     script = runpy.run_path(str(REPOSITORY / "scripts/settings_page.py"))
     for path, text in script["render"]().items():
@@ -104,10 +128,17 @@ def test_the_example_sweep_file_expands(tmp_path):
     assert len(points.from_arguments(cli.make_parser().parse_args(["sweep", str(tmp_path / "a.toml")]))) == 48
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_commands_parse(page):
     text = page.read_text().replace("\\\n", " ")
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
     for line in re.findall(r"^    scripts/pisac (.*)", text, re.MULTILINE):
         assert cli.make_parser().parse_args(shlex.split(line, comments=True)).handler

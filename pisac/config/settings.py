@@ -182,7 +182,7 @@ class Settings:
     profile_steps: tuple[Whole, Whole] | None = _setting(OUTPUT, None, "First and last update of a profiler trace.")
     baseline_log_fn: Function | None = _setting(
         OUTPUT, None, "Called at the start with the run folder, domain, task and action repeat. Never stored.")
-    drivers_in_graph: bool = _setting(OUTPUT, True, "Has no effect. The authors' gin files set it.")
+    drivers_in_graph: bool = _setting(OUTPUT, True, "Has no effect. The authors' README suggests it.")
 # fmt: on
 
     @property

@@ -13,10 +13,9 @@ from pisac.sweep import points
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 NO_CEB, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("no_ceb", "robustness", "tuned"))
-SHORTCUTS = REPOSITORY / "results/shortcuts"
 TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
-README = (REPOSITORY / "README.md").read_text()
+README, BESIDE_THE_RUNS = ((REPOSITORY / name).read_text() for name in ("README.md", "results/README.md"))
 
 
 def planned_names(*arguments):
@@ -39,7 +38,7 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
     planned = planned_names(*arguments)
     assert sorted(folder.name for folder in results.iterdir()) == sorted(planned)
     (commit,) = {record(folder)["git_commit"] for folder in results.iterdir()}
-    assert f"`{commit[:7]}`" in RESULTS_PAGE
+    assert f"`{commit[:7]}`" in BESIDE_THE_RUNS
     curves, notes = runs.read_runs([results])
     assert not notes and len(curves) == len(planned)
     for curve in curves:
@@ -51,10 +50,10 @@ def test_the_docs_quote_the_reports_estimates(tmp_path):
     twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
     by_task = [[*NO_CEB.glob(f"{task}_*"), *TUNED.glob(f"{task}_*")] for task in TASKS_WITHOUT_CEB]
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS], [TUNED], *agents, [SHORTCUTS]]):
-        page.write(folders, tmp_path / str(number), budgets=[80_000] if folders == [SHORTCUTS] else [])
+    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS], [TUNED], *agents]):
+        page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
-    for text in (RESULTS_PAGE, README, (REPOSITORY / "docs/performance.md").read_text()):
+    for text in (RESULTS_PAGE, README):
         quoted = re.findall(r"[\d.]+ \[-?[\d.]+, [\d.]+\]", text.replace("*", ""))
         assert quoted and [estimate for estimate in quoted if estimate not in reported] == []
 
@@ -76,7 +75,6 @@ def test_the_other_agents_tables_hold_every_seed(preset):
         finals = [curve.returns[-1] for curve in curves if curve.grid["learn_ceb"] == arm]
         expected += [f"{np.mean(finals):.0f}", ", ".join(f"{final:.0f}" for final in finals)]
     assert cells(RESULTS_PAGE, f"`{preset}`")[3:7] == expected
-    assert cells(README, f"`{preset}`")[3:5] == expected[::2]
 
 
 def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():
@@ -84,7 +82,7 @@ def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():
     assert sorted(curve.folder.name for curve in curves) == sorted(planned_names("tuned"))
     for curve in curves:
         assert (curve.method, list(curve.frames)) == ("pisac", list(range(20_000, 100_001, 20_000)))
-        assert f"`{record(curve.folder)['git_commit'][:7]}`" in RESULTS_PAGE
+        assert f"`{record(curve.folder)['git_commit'][:7]}`" in BESIDE_THE_RUNS
 
 
 def test_the_tuned_tables_hold_every_seed():
@@ -101,7 +99,7 @@ def test_the_tuned_tables_hold_every_seed():
     assert cells(README, "`tuned`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
 
 
-def test_the_table_without_ceb_holds_every_run_beside_its_twin():
+def test_each_run_without_ceb_differs_from_its_twin_in_that_alone():
     twins = {(curve.task, curve.seed): curve for curve in runs.read_runs([TUNED])[0]}
     curves, _ = runs.read_runs([NO_CEB])
     assert curves
@@ -110,6 +108,3 @@ def test_the_table_without_ceb_holds_every_run_beside_its_twin():
         ours, theirs = (sources.read_stored(each.folder / "config.gin") for each in (curve, twin))
         differing = {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]}
         assert differing == {"train_pisac.train_eval.learn_ceb"}
-        assert cells(RESULTS_PAGE, f"{curve.task} | {curve.seed}")[2:4] == [
-            ", ".join(f"{score:.0f}" for score in each.returns) for each in (twin, curve)
-        ]
