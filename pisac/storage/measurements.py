@@ -53,7 +53,8 @@ class Measurement:
         self.stored(out)
         values = {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in self.values.items()}
         path = self.path(out)
-        data = (json.dumps(dataclasses.asdict(self) | {"values": values}, indent=2) + "\n").encode()
+        run = "." if out is None else self.run  # So that a run which is shared names no folder of this machine.
+        data = (json.dumps(dataclasses.asdict(self) | {"run": run, "values": values}, indent=2) + "\n").encode()
         Ledger(files.make_output_folder(path.parent), _OWNER).add(path, data)
         files.write_bytes(path, data)
 
