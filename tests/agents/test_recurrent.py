@@ -107,6 +107,7 @@ def test_dqn_learns_what_needs_memory_and_its_loaded_and_exported_policies_carry
             assert (2 * policy.action(step, state).action.numpy() - 1).tolist() == cues
 
 
+@pytest.mark.slow
 def test_sac_learns_it_beside_ceb_on_the_state_and_neither_a_stop_nor_more_evaluations_change_a_number(tmp_path):
     def train(name, *more):
         settings = (*LEARNING, "SacAgent.initial_log_alpha=-4", "learn_ceb=True", "CEB.smooth_mode=None", *more)

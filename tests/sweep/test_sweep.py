@@ -112,6 +112,7 @@ def test_a_run_whose_dask_worker_is_killed_resumes_exactly(quick_run, tmp_path):
     assert outputs(tmp_path / PLAIN) == outputs(quick_run)
 
 
+@pytest.mark.slow
 def test_every_value_of_a_grid_is_traced_and_edited_code_is_told(sweep_here, tmp_path):
     code = """
 import gin, quirks

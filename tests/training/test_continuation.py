@@ -59,6 +59,7 @@ def test_an_extended_run_follows_its_new_budget_and_says_so(tmp_path):
     assert "follow a new budget from update 50 on" in " ".join(record(tmp_path)["warnings"])
 
 
+@pytest.mark.slow
 def test_pictures_that_a_setting_names_may_move_and_may_not_change(tmp_path):
     def extend(pictures, frames):
         overlay = ("augmentations=[@Overlay]", f"Overlay.folder={tmp_path / pictures}")

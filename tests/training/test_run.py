@@ -95,6 +95,7 @@ def test_redirected_output_is_plain_and_has_no_library_noise(reference):
     assert "\x1b" not in "".join(lines)
 
 
+@pytest.mark.slow
 def test_config_gin_alone_repeats_the_run_whatever_is_logged_and_evaluated(quick_run, tmp_path, capsys):
     logging = (
         "eval_env_interval=100",

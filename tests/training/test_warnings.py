@@ -131,6 +131,7 @@ def test_a_task_with_no_render_modes_shows_its_observation():
     assert gym_env.load("SliderWithNoModes-v0").reset().observation.any()
 
 
+@pytest.mark.slow
 def test_a_gymnasium_mujoco_task_needs_no_display_and_outlives_another():
     code = """
 import gc
