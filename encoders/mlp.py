@@ -10,18 +10,26 @@ from pisac.config.values import Sizes
 from pisac.encoders import layers
 
 
-@gin.configurable(module="pisac.encoders", denylist=["input_tensor_spec", "output_dim", "name"])
+@gin.configurable(module="pisac.encoders", denylist=["input_tensor_spec", "output_dim", "name", "players"])
 class MLP(network.Network):
     """States [B, S] -> features [B, output_dim], which end with layer norm and tanh. With 0 of them it has no weights.
+
+    Each of a team's `players` gets `output_dim` features from its own part of the state, by the same weights.
 
     Args:
         fc_layers: Hidden layers.
     """
 
     def __init__(
-        self, input_tensor_spec: tf.TensorSpec, output_dim: int = 50, fc_layers: Sizes = (256,), name: str = "MLP"
+        self,
+        input_tensor_spec: tf.TensorSpec,
+        output_dim: int = 50,
+        fc_layers: Sizes = (256,),
+        name: str = "MLP",
+        players: int = 1,
     ) -> None:
         super().__init__(input_tensor_spec=input_tensor_spec, state_spec=(), name=name)
+        self._inputs_each, self._outputs = input_tensor_spec.shape[0] // players, players * output_dim
         self.stack = []
         if output_dim:
             self.stack = [
@@ -31,4 +39,7 @@ class MLP(network.Network):
             ]
 
     def call(self, states: tf.Tensor, step_type: Any = None, network_state: Any = (), training: bool = False) -> Any:
-        return layers.apply(self.stack, states) if self.stack else states[:, :0], network_state
+        if not self.stack:
+            return states[:, :0], network_state
+        features = layers.apply(self.stack, tf.reshape(states, [-1, self._inputs_each]))
+        return tf.reshape(features, [-1, self._outputs]), network_state

@@ -14,11 +14,12 @@ from pisac.errors import InputError
 
 @gin.configurable(module="pisac.encoders", denylist=["input_tensor_spec", "output_dim", "name"])
 class ReluConv(network.Network):
-    """uint8 images [B, H, W, C] -> x/255 − 0.5 -> 3×3 convolutions with ReLU -> features.
+    """uint8 images [B, H, W, C] -> x/255 − 0.5 -> convolutions with ReLU -> features.
 
     Args:
         filters: Channels of each convolution.
         strides: Stride of each.
+        kernels: The side of each one's window. None is 3 for all.
         project: Ends with a dense layer of `conv_feature_dim`, layer norm and tanh. False gives the flattened map.
         differences: With the channels of one image here, older images give way to the differences between neighbours.
         gain: Multiplies the input.
@@ -33,15 +34,19 @@ class ReluConv(network.Network):
         project: bool = True,
         differences: Size | None = None,
         gain: Positive = 1.0,
+        kernels: Sizes | None = None,
         name: str = "ReluConv",
     ) -> None:
         super().__init__(input_tensor_spec=input_tensor_spec, state_spec=(), name=name)
-        if not len(filters) == len(strides) > 0:
-            raise InputError(f"ReluConv's filters {filters} and strides {strides} need one entry per layer each.")
+        kernels = kernels or (3,) * len(filters)
+        if not len(filters) == len(strides) == len(kernels) > 0:
+            raise InputError(
+                f"ReluConv's filters {filters}, strides {strides} and kernels {kernels} need one entry per layer each."
+            )
         height, width, channels = input_tensor_spec.shape
         sizes: list[int] = []
-        for count, stride in zip(filters, strides):
-            height, width = (height - 3) // stride + 1, (width - 3) // stride + 1
+        for count, stride, side in zip(filters, strides, kernels):
+            height, width = (height - side) // stride + 1, (width - side) // stride + 1
             if min(height, width) < 1:
                 raise InputError(
                     f"Images of {tuple(input_tensor_spec.shape[:2])} are too small for convolution {len(sizes) + 1} of "
@@ -50,9 +55,10 @@ class ReluConv(network.Network):
             sizes.append(height * width * count)
         self.activation_sizes = tuple(sizes)  # Values per image after each convolution.
         self._strides = strides
-        self.convs = [tf.keras.layers.Conv2D(count, 3) for count in filters]  # Only their weights are used.
+        # Only their weights are used.
+        self.convs = [tf.keras.layers.Conv2D(count, side) for count, side in zip(filters, kernels)]
         for conv, inputs in zip(self.convs, (channels, *filters)):
-            conv.build([None, 3, 3, inputs])
+            conv.build([None, None, None, inputs])
         self.projection = [layers.dense(output_dim), layers.LayerNorm(output_dim, "tanh")] if project else []
         if differences and channels % differences:
             raise InputError(f"ReluConv.differences={differences} must be the last number of frame_shape.")

@@ -17,6 +17,11 @@ _CHANGED_BY_PRESET = {
         *("replay_buffer_capacity", "noise_steps", "n_step", "batch_size", "conv_feature_dim"),
         *("actor_learning_rate", "critic_learning_rate", "feature_lr"),
     ),
+    "atari": (
+        *("atari_100k", "evaluation_epsilon", "final_epsilon", "epsilon_steps", "initial_collect_steps", "batch_size"),
+        *("collect_steps_per_iteration", "n_step", "feature_lr", "critic_learning_rate", "differences"),
+        *("filters", "kernels", "strides", "conv_feature_dim", "critic_joint_fc_layers"),
+    ),
     "spr": ("objectives",),
     "curl": ("objectives",),
     "svea": ("strong_augmentations",),

@@ -70,3 +70,23 @@ def quick_run(tmp_path_factory):
 def undrawn(monkeypatch):
     """Figures are built and not rasterised, which is most of a page's time. For tests of its text and tables."""
     monkeypatch.setattr("pisac.report.style.encode", lambda figure, kind="png": b"")
+
+
+@pytest.fixture(scope="session")
+def resnet_weights(tmp_path_factory):
+    """A folder with random weights under timm's names."""
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    generator, tensors = np.random.default_rng(0), {}
+    shapes = {("conv1", "bn1"): (64, 3, 7, 7), ("layer2.0.downsample.0", "layer2.0.downsample.1"): (128, 64, 1, 1)}
+    for block, inputs, width in (("1.0", 64, 64), ("1.1", 64, 64), ("2.0", 64, 128), ("2.1", 128, 128)):
+        shapes[f"layer{block}.conv1", f"layer{block}.bn1"] = (width, inputs, 3, 3)
+        shapes[f"layer{block}.conv2", f"layer{block}.bn2"] = (width, width, 3, 3)
+    for (conv, norm), shape in shapes.items():
+        tensors[f"{conv}.weight"] = generator.standard_normal(shape, np.float32) / np.prod(shape[1:], dtype="f") ** 0.5
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{part}"] = generator.uniform(0.5, 1, shape[0]).astype(np.float32)
+    folder = tmp_path_factory.mktemp("resnet")
+    save_file(tensors, folder / "model.safetensors")
+    return folder

@@ -123,9 +123,10 @@ num_eval_episodes=6
 
 
 def train_from_state(folder, task, *assignments, configs=()):
-    """A short run on one of the tasks in fields.py."""
+    """A short run on one of the tasks in fields.py, or on one that is named with its family."""
+    task = task if ":" in task else f"gym:fields:{task}-v0"
     settings = [*FROM_STATE.strip().splitlines(), *assignments]
-    start.train(folder, sources.from_command(f"gym:fields:{task}-v0", ["state", *map(str, configs)], settings, seed=3))
+    start.train(folder, sources.from_command(task, ["state", *map(str, configs)], settings, seed=3))
     return folder
 
 

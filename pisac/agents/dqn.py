@@ -26,6 +26,7 @@ class DQN(Agent):
         epsilon_steps: Agent steps over which it falls, linearly, or a share of the budget such as '60%'.
         clip_rewards: Learns from each agent step's reward clipped to ±1. Returns are still reported whole.
         loss_weight: Multiplies the Huber loss, or `td_errors_loss_fn`.
+        evaluation_epsilon: The chance of a random action in evaluations.
         strong_augmentations: Half of the loss is on x0 with these added, as in SVEA.
     """
 
@@ -40,18 +41,20 @@ class DQN(Agent):
         clip_rewards: bool = False,
         loss_weight: Weight = 1.0,
         strong_augmentations: tuple[Function, ...] = (),
+        evaluation_epsilon: Fraction = 0.0,
     ) -> None:
         super().__init__()
         s = self._settings = context.settings
         with context.seeded("critics"):
             self.critic, self.target_critic = networks.with_target(
-                lambda: networks.head(context, s.critic_joint_fc_layers, 1 + context.action_dim)
+                lambda: networks.mlp(context.feature_dim, s.critic_joint_fc_layers, 1 + context.action_dim)
             )
         self.groups = {"critic": Group(["critic", "target_critic"], s.critic_learning_rate, s.critic_lr_schedule, True)}
         self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}
         self.observes = ["legal"] if "legal" in context.spaces.fields else []
         self.horizon = s.n_step if clip_rewards else 0
         self._initial_epsilon, self._final_epsilon = initial_epsilon, final_epsilon
+        self._evaluation_epsilon = evaluation_epsilon
         self._epsilon_steps = max(1, s.count_steps(epsilon_steps))
         self._td_loss, self._weight = s.td_errors_loss_fn or losses.huber, loss_weight
 
@@ -63,8 +66,9 @@ class DQN(Agent):
         self, state: Any, inputs: Step, noise: Noise, step: tf.Tensor, explore: bool
     ) -> tuple[tf.Tensor, Any, Step]:
         scores = _values(self.critic, inputs["features"])
-        if explore:
-            at_random = noise("explore", [1], "uniform") < self.epsilon(step)
+        if explore or self._evaluation_epsilon:
+            epsilon = self.epsilon(step) if explore else self._evaluation_epsilon
+            at_random = noise("explore", [1], "uniform") < epsilon
             scores = tf.where(at_random, noise("action", kind="uniform"), scores)
         return tf.one_hot(_best(scores, inputs.get("legal")), scores.shape[1]), state, {}
 

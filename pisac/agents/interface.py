@@ -89,6 +89,7 @@ class Agent(tf.Module):
 
     # The observations that an update needs: name -> agent steps after x0. 'x1' always lies `n_step` ahead.
     views: Mapping[str, int | Span | Copy] = {}
+    reads_x1 = True  # False spares a batch that view.
     horizon = 0  # Steps in `batch.steps` and `batch.valid`.
     # A batch's rows come in sequences of this many consecutive steps, which share their augmentations.
     # A sequence may run on into the next episode, where `batch.first` is true.

@@ -81,9 +81,9 @@ def make_critic(context: AgentContext) -> tf.Module:
     return critic
 
 
-def head(context: AgentContext, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform") -> tf.Module:
-    """features [B, F] -> [B, outputs], through `hidden` layers with ReLU. `last` initialises the last layer."""
-    return layers.built([*layers.relu_layers(hidden), layers.dense(outputs, last)], context.feature_dim)
+def mlp(inputs: int, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform") -> tf.Module:
+    """[B, inputs] -> [B, outputs], through `hidden` layers with ReLU. `last` initialises the last layer."""
+    return layers.built([*layers.relu_layers(hidden), layers.dense(outputs, last)], inputs)
 
 
 def with_target(make: Callable[[], tf.Module]) -> tuple[tf.Module, tf.Module]:

@@ -42,6 +42,7 @@ class PPO(Agent):
     """
 
     acting, action_kinds = ("actor",), ("continuous", "discrete")
+    reads_x1 = False  # Its values come from `review`.
 
     def __init__(
         self,
@@ -58,11 +59,11 @@ class PPO(Agent):
         s = self._settings = context.settings
         self._spec, self._discrete = context.action_spec, context.discrete
         if context.discrete:
-            self.actor = networks.head(context, s.actor_fc_layers, context.action_dim, "zeros")
+            self.actor = networks.mlp(context.feature_dim, s.actor_fc_layers, context.action_dim, "zeros")
         else:
             self.actor = networks.make_actor(context)
         with context.seeded("critics"):
-            self.critic = networks.head(context, s.critic_joint_fc_layers, 1)
+            self.critic = networks.mlp(context.feature_dim, s.critic_joint_fc_layers, 1)
         self.groups = {
             "critic": Group(["critic"], s.critic_learning_rate, s.critic_lr_schedule, trained_by_loss=True),
             "actor": Group(["actor"], s.actor_learning_rate, s.actor_lr_schedule, trained_by_loss=True),

@@ -66,6 +66,7 @@ class SacAgent(Agent):
         if residual_actions:
             self.observes, self.records = ["previous_action"], {"previous_action": [context.action_dim]}
             context = dataclasses.replace(context, feature_dim=context.feature_dim + context.action_dim)
+        self.context = context  # As its actor and critics get it.
         s = self.settings = context.settings
         self._spec = context.action_spec
         self._critic_weight, self._actor_weight = critic_loss_weight, actor_loss_weight
@@ -146,8 +147,8 @@ class SacAgent(Agent):
         reward, discount = s.reward_scale_factor * update.batch.n_step_reward, s.gamma * update.batch.discount
         for view in ("x1", "x1_again") if s.use_augmented_q else ("x1",):
             # The graph drops a pass whose feature is not used.
-            next_features = self._inputs(update.features(view), update, view)
-            target_features = self._inputs(update.target_features(view), update, view)
+            next_features = self.inputs(update.features(view), update, view)
+            target_features = self.inputs(update.target_features(view), update, view)
             noise = self._noise(update, view.replace("x1", "next_action"))
             action, log_pi = self.sample(target_features if s.shared_encoder_pass else next_features, noise)
             for_critics = target_features if self._use_target_obs else next_features
@@ -157,7 +158,7 @@ class SacAgent(Agent):
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
         action, errors = update.batch.actions[:, 0], []
         for view, weight in networks.view_weights(self.views).items():
-            seen = self._inputs(features if view == "x0" else update.features(view), update, view)
+            seen = self.inputs(features if view == "x0" else update.features(view), update, view)
             values = [critic(seen, action) for critic in self.critics]
             errors += [weight * self.critic_loss(each, target) for each in values]
             if view == "x0":
@@ -166,7 +167,7 @@ class SacAgent(Agent):
         return loss
 
     def improve(self, features: tf.Tensor, update: Update) -> None:
-        features, metrics = self._inputs(features, update, "x0"), update.log.metrics
+        features, metrics = self.inputs(features, update, "x0"), update.log.metrics
         metrics["Losses/actor_loss"] = self._train_actor(features, update, "actor", metrics)
         log_pi = tf.stop_gradient(self.sample(features, self._noise(update, "alpha"))[1])
 
@@ -178,7 +179,7 @@ class SacAgent(Agent):
         metrics["SAC/alpha"] = self.alpha
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
         if self.recent:
-            self.recent.add(features, update.batch, self._inputs(update.target_features("x1"), update, "x1"))
+            self.recent.add(features, update.batch, self.inputs(update.target_features("x1"), update, "x1"))
             for number in range(self._extra_updates):
                 self._train_on_cached_features(self.recent, update, f"extra{number}")
 
@@ -208,7 +209,7 @@ class SacAgent(Agent):
         self._train_actor(features, update, f"{name}/actor", metrics={})
         variables.soft_update(self.critics, self.target_critics, update.target_tau)
 
-    def _inputs(self, features: tf.Tensor, update: Update, view: str) -> tf.Tensor:
+    def inputs(self, features: tf.Tensor, update: Update, view: str) -> tf.Tensor:
         """What actor and critics see of a view: its features, and with residual actions the action that led to it."""
         if not self._residual:
             return features

@@ -77,10 +77,10 @@ def _manifest(run: StoredRun, frames: int) -> dict[str, Any]:
         del manifest["encoder"]
     if record["kind"] == "pretrain":
         return manifest
-    loader = "pisac.gym_env.load." if s.domain_name == "gym" else "pisac.dm_control_env.load."
+    loader = "pisac.gym_env.load." if s.on_gymnasium else "pisac.dm_control_env.load."
     stored = sources.read_stored(run.folder.config)
     environment = {key.removeprefix(loader): value for key, value in stored.items() if key.startswith(loader)}
-    if s.domain_name == "gym":
+    if s.on_gymnasium:
         with contextlib.closing(run.environment()) as made:
             simulator: Any = made.simulator
         rendering: dict[str, Any] = {"method": "env.render(), resized with Pillow's BOX filter"}

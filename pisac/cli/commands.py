@@ -188,8 +188,10 @@ def _list_files(title: str, files: dict[str, Path]) -> None:
 def list_names(arguments: Namespace) -> None:
     """List tasks, presets and sweeps, or the settings."""
     if arguments.what in (None, "tasks"):
-        print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task):")
-        names = " ".join(f"{task}*" if sources.task_file(task) else task for task in tasks.SUITE_TASKS)
+        print("Tasks (* has the paper's settings; gym:ID takes a Gymnasium task, and pettingzoo:MODULE a team's):")
+        names = " ".join(
+            f"{task}*" if sources.task_file(task) else task for task in [*tasks.SUITE_TASKS, *tasks.TASKS_FROM_STATE]
+        )
         print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
     if arguments.what in (None, "presets"):
         print("Presets. Start with --config tuned, and stack any of the others on a size.")

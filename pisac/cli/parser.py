@@ -78,7 +78,9 @@ def make_parser() -> Parser:
         return subparser
 
     train = command("train", commands.train)
-    train.add_argument("task", nargs="?", metavar="TASK", help="domain-task or gym:ID; optional if a config names it")
+    train.add_argument(
+        "task", nargs="?", metavar="TASK", help="domain-task or FAMILY:NAME; optional if a config names it"
+    )
     train.flag(
         "root_dir", type=Path, metavar="DIR", help="the run's folder (default: named after the command, in runs/)"
     )

@@ -20,13 +20,13 @@ import numpy as np
 from gin import config as gin_state
 
 from pisac import compat
-from pisac.config import sources, syntax, users_code, values
+from pisac.config import sources, syntax, tasks, users_code, values
 from pisac.config.settings import CALLBACKS, FIELDS, TARGET, Settings, changes_learning
 from pisac.config.sources import Config
 from pisac.config.syntax import Binding, Macro, Reference
 from pisac.errors import InputError, describe, suggest, users_line
 
-_LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras")
+_LIBRARIES = ("pisac", "gin", "tf_agents", "tensorflow", "keras", "recsim")
 _CALLBACK_KEYS = [f"{TARGET}.{name}" for name in CALLBACKS]
 
 
@@ -351,10 +351,11 @@ def _import(statement: syntax.Import) -> None:
         compat.before_import(statement.module)
         importlib.import_module(statement.module)
     except Exception as error:
-        missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(error.name or "")
+        absent = getattr(error, "name", None) or ""
+        missing = isinstance(error, ModuleNotFoundError) and statement.module.startswith(absent)
         hint = " Put it in the working directory or beside the gin file." if missing else ""
-        if missing and statement.module in ("popgym", "minigrid"):
-            hint = " Install it with `scripts/setup memory`."
+        if missing and absent in tasks.EXTRAS:
+            hint = f" Install it with `scripts/setup {tasks.EXTRAS[absent]}`."
         where = "" if missing else users_line(error)
         raise InputError(
             f"{statement.origin}: cannot import {statement.module} ({describe(error)}){where}.{hint}"

@@ -8,7 +8,7 @@ import gin
 
 from pisac.config.schedules import count_steps, parse_schedule
 from pisac.config.syntax import Reference, leaves
-from pisac.config.tasks import join_task
+from pisac.config.tasks import FAMILIES, join_task
 from pisac.config.values import Count, Fraction, Function, Positive, Rule, Size, Sizes, Weight, Whole
 from pisac.errors import InputError, suggest
 
@@ -56,8 +56,8 @@ class Settings:
     """
 
     random_seed: Seed | None = _setting(TASK, None, "Decides every random draw. None draws a seed and records it.")
-    domain_name: str = _setting(TASK, "cartpole", "A Control Suite domain, or 'gym'.")
-    task_name: str = _setting(TASK, "swingup", "A task of that domain, or a Gymnasium ID.")
+    domain_name: str = _setting(TASK, "cartpole", "A Control Suite domain, or a family of tasks such as 'gym'.")
+    task_name: str = _setting(TASK, "swingup", "A task of that domain, or its name in that family.")
     inputs: Literal["pixels", "state", "both"] = _setting(
         TASK, "pixels", "What the agent sees: images, the simulator's own observation, or both.")
     frame_shape: tuple[Size, Size, Size] = _setting(TASK, (84, 84, 3), "Height, width and channels of one image.")
@@ -188,6 +188,10 @@ class Settings:
     @property
     def task(self) -> str:
         return join_task(self.domain_name, self.task_name)
+
+    @property
+    def on_gymnasium(self) -> bool:
+        return self.domain_name in FAMILIES
 
     @property
     def seed(self) -> int:

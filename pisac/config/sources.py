@@ -1,6 +1,7 @@
 """Where settings come from: presets, users' gin files and command lines, stacked into one `Config`."""
 
 import dataclasses
+import fnmatch
 import functools
 import hashlib
 import json
@@ -18,7 +19,7 @@ from pisac.errors import InputError, suggest
 PRESETS = Path(configs.__file__).resolve().parent
 PRESET_GROUPS = {
     "Sizes": ["tuned", "cpu", "paper", "fast", "release", "debug"],
-    "Agents": ["dqn", "ppo", "offline", "drqv2", "drq", "svea", "recurrent"],
+    "Agents": ["dqn", "ppo", "offline", "drqv2", "drq", "svea", "recurrent", "qmix", "safe", "hiro", "slateq"],
     "Objectives": ["curl", "spr", "generative"],
     "Inputs": ["pretrained", "state", "atari"],
     "Ablations": ["sac", "sac_aug", "no_aug", "no_compression"],
@@ -93,8 +94,9 @@ class Config:
         return syntax.map_leaves(lambda leaf: fill(leaf) if isinstance(leaf, Macro) else leaf, value)
 
     def task_module(self) -> str:
-        """The module of a task named `gym:module:ID`, which Gymnasium imports. Empty for other tasks."""
-        return str(self.get("task_name")).rpartition(":")[0] if self.get("domain_name") == "gym" else ""
+        """The module that a task named `gym:MODULE:ID` or `pettingzoo:MODULE` imports. Empty for other tasks."""
+        name = str(self.get("task_name"))
+        return {"gym": name.rpartition(":")[0], "pettingzoo": name}.get(self.get("domain_name"), "")
 
     def digest(self) -> str:
         """A hash that is equal for two configs that say the same things in the same order."""
@@ -264,11 +266,12 @@ def from_command(
 def for_task(task: str, config: Config) -> Config:
     """Puts the task's own settings in front of `config`."""
     domain, name = tasks.split_task(task)
+    task = tasks.join_task(domain, name)
     own_loader = any(
         binding.argument == "env_load_fn" and isinstance(binding.value, Reference | Macro)
         for binding in config.bindings
     )
-    if domain != "gym" and f"{domain}-{name}" not in tasks.SUITE_TASKS and not own_loader:
+    if domain not in tasks.FAMILIES and task not in tasks.SUITE_TASKS and not own_loader:
         raise tasks.unknown_task(task)
     for setting, wanted in (("domain_name", domain), ("task_name", name)):
         if (binding := config.find(setting)) and binding.value != wanted:
@@ -276,16 +279,18 @@ def for_task(task: str, config: Config) -> Config:
                 f"{binding.origin} sets {setting} to {binding.value!r}, but the task is {task}. Make them agree."
             )
     first = plain("the task", domain_name=domain, task_name=name)
-    if f"{domain}-{name}" in tasks.SUITE_TASKS:
+    if task in tasks.TASKS_FROM_STATE:
+        first += _marked(plain("the task", inputs="state", action_repeat=1), shipped=True)
+    if task in tasks.SUITE_TASKS:
         first += _marked(plain("the task", action_repeat=tasks.action_repeat(domain)), shipped=True)
-    if file := task_file(f"{domain}-{name}"):
+    if file := task_file(task):
         first += read_file(file)
     if own_loader:
         first += _marked(from_assignment(f"pisac.dm_control_env.load.episode_length={LONGEST_EPISODE}"), shipped=True)
     # What a preset suggests for this task comes after what it suggests for all, and before any other config.
     suggested = tuple(binding for binding in config.bindings if binding.yields)
     for preset in config.presets:
-        suggested += _suggestions_for_task(preset, f"{domain}-{name}")
+        suggested += _suggestions_for_task(preset, task)
     others = tuple(binding for binding in config.bindings if not binding.yields)
     return first + dataclasses.replace(config, bindings=suggested + others)
 
@@ -295,7 +300,7 @@ def _suggestions_for_task(preset: str, task: str) -> tuple[Binding, ...]:
     path = PRESETS / "defaults" / f"{preset}.toml"
     config = Config()
     for group in tomllib.loads(path.read_text("utf-8"))["groups"] if path.exists() else ():
-        if task in group["tasks"]:
+        if any(fnmatch.fnmatchcase(task, pattern) for pattern in group["tasks"]):
             config += from_text("\n".join(group["bindings"]), path.name)
     return _marked(config, shipped=True, yields=True).bindings
 

@@ -27,6 +27,20 @@ _SUITE = {
 }
 SUITE_TASKS = [f"{domain}-{task}" for domain, tasks in _SUITE.items() for task in tasks.split()]
 
+# The families of tasks that are named FAMILY:NAME, and that play through Gymnasium's interface.
+FAMILIES = ("gym", "pettingzoo", "hanabi", "recsim")
+# Those of them that draw no pictures.
+TASKS_FROM_STATE = ("hanabi:small", "hanabi:full", "recsim:interest_evolution")
+# By package of tasks, what `scripts/setup` installs it with.
+EXTRAS = {
+    "popgym": "memory",
+    "minigrid": "memory",
+    "pettingzoo": "teams",
+    "mpe2": "teams",
+    "bullet_safety_gym": "safety",
+    "gymnasium_robotics": "mazes",
+}
+
 # The domains whose frames last 10 ms, and those to which the paper gives 4.
 _REPEAT_4 = ("acrobot", "ball_in_cup", "cartpole", "cheetah", "manipulator", "reacher", "stacker")
 
@@ -44,10 +58,15 @@ def respell(task: str) -> str:
 
 
 def split_task(task: str) -> tuple[str, str]:
-    """Splits `domain-task` or `gym:ID` into (domain_name, task_name)."""
+    """Splits `domain-task` or `family:name` into (domain_name, task_name)."""
     task = task.strip()
-    if task.lower().startswith("gym:"):
-        return "gym", task[4:]
+    family, colon, name = task.partition(":")
+    if colon and family.lower() in FAMILIES:
+        if family.lower() not in ("hanabi", "recsim"):
+            return family.lower(), name
+        if task.lower() not in TASKS_FROM_STATE:
+            raise unknown_task(task)
+        return family.lower(), name.lower()
     domain, _, name = respell(task).partition("-")
     if not domain or not name:
         raise unknown_task(task)
@@ -55,11 +74,11 @@ def split_task(task: str) -> tuple[str, str]:
 
 
 def join_task(domain_name: str, task_name: str) -> str:
-    return f"gym:{task_name}" if domain_name == "gym" else f"{domain_name}-{task_name}"
+    return f"{domain_name}:{task_name}" if domain_name in FAMILIES else f"{domain_name}-{task_name}"
 
 
 def unknown_task(task: str) -> InputError:
-    hint = f"{suggest(task, SUITE_TASKS)} `pisac list` shows them all."
+    hint = f"{suggest(task, [*SUITE_TASKS, *TASKS_FROM_STATE])} `pisac list` shows them all."
     if re.search(r"-v\d+$", task):
         hint += f" For the Gymnasium task, write 'gym:{task}'."
     return InputError(f"Unknown task '{task}'. {hint}")

@@ -59,7 +59,7 @@ def idle_settings(s: Settings, read: Collection[str], on_policy: bool) -> dict[s
         idle["encode_state"] = "it is for inputs='state'"
     if s.updates_per_call > 1:
         idle["updates_per_call"] = "each update is one call"
-    if s.domain_name == "gym":
+    if s.on_gymnasium:
         idle["render_quality"] = "Gymnasium draws its own images"
     if s.initial_collect_frames is not None:
         idle["initial_collect_steps"] = "initial_collect_frames wins over it"

@@ -45,6 +45,11 @@ class Spaces:
     def discrete(self) -> bool:
         return self.choices > 0
 
+    @property
+    def players(self) -> int:
+        """How many players the state has an equal part for, one after the other. 0 if it is no team's."""
+        return self.choices if list(self.state_fields) == ["players"] else 0
+
     def with_fields(self, names: Sequence[str]) -> "Spaces":
         """The same task without its other fields."""
         fields = {name: field for name, field in self.fields.items() if name in names}

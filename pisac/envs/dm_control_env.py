@@ -11,7 +11,7 @@ from PIL import Image
 from pisac import seeds
 from pisac.config import tasks
 from pisac.config.values import Count, Function, Rule, Whole
-from pisac.core.types import Step
+from pisac.core.types import Field, Step
 from pisac.envs import distractors, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import VIDEO_SIZE, PixelEnvironment
@@ -33,15 +33,22 @@ logging.get_absl_logger().addFilter(lambda record: "'settotalmass' is deprecated
 
 
 class ControlSimulator(Simulator):
-    """A dm_control environment, seen through one of its cameras."""
+    """A dm_control environment, seen through one of its cameras. A frame past one of the `joint_limits` costs 1."""
 
     def __init__(
-        self, environment: Any, camera_id: int | str, quality: str, supersample: int, size: tuple[int, int]
+        self,
+        environment: Any,
+        camera_id: int | str,
+        quality: str,
+        supersample: int,
+        size: tuple[int, int],
+        joint_limits: dict[str, float],
     ) -> None:
         from dm_control.rl import control
 
         self._environment, self._physics_error = environment, control.PhysicsError
         self._camera_id, self._quality, self._supersample, self._size = camera_id, quality, supersample, size
+        self._joint_limits, self.fields = joint_limits, {"cost": Field()} if joint_limits else {}
         self._physics: Any = None
         self._cameras: dict[tuple[int, int], Any] = {}
         spec = environment.action_spec()
@@ -78,7 +85,11 @@ class ControlSimulator(Simulator):
         except self._physics_error as error:
             raise SimulatorFault(error) from error
         self._observation = step.observation
-        return {"reward": float(step.reward), "discount": float(step.discount), "last": step.last()}
+        outcome = {"reward": float(step.reward), "discount": float(step.discount), "last": step.last()}
+        if self._joint_limits:
+            positions = self._physics.named.data.qpos
+            outcome["cost"] = float(any(abs(positions[name]).max() > most for name, most in self._joint_limits.items()))
+        return outcome
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: np.ravel(value).astype(np.float64) for name, value in self._observation.items()}
@@ -161,6 +172,7 @@ def load(
     state_keys: tuple[str, ...] | None = None,
     inputs: str = "pixels",
     distractor_strength: float = 1.0,
+    joint_limits: dict | None = None,
 ) -> PixelEnvironment:
     """A dm_control task as a tf-agents environment. Actuators without limits get bounds of ±1.
 
@@ -174,6 +186,7 @@ def load(
         env_load_fn: Called like `dm_control.suite.load`, which None stands for.
         camera_id: A camera's number or name. None is the first, and the quadruped's third.
         state_keys: The entries of the task's observation that `inputs` of 'state' or 'both' take. None takes all.
+        joint_limits: By joint, such as `{'slider': 0.75}`, how far from 0 it may be. A frame past that costs 1.
     """
     if frame_shape[2] != (1 if grayscale else 3):
         raise InputError(
@@ -202,8 +215,14 @@ def load(
     cameras = [model.id2name(number, "camera") for number in range(model.ncam)]
     if camera_id not in (None, *range(len(cameras)), *cameras):
         raise InputError(f"camera_id={camera_id!r} is none of this task's cameras: {dict(enumerate(cameras))}.")
+    joints = [model.id2name(number, "joint") for number in range(model.njnt)]
+    for joint, limit in (joint_limits or {}).items():
+        if joint not in joints or not isinstance(limit, int | float):
+            raise InputError(
+                f"joint_limits needs a number for some of this task's joints, {joints}, not {joint_limits}."
+            )
     camera = camera_of(domain_name) if camera_id is None else camera_id
-    simulator = ControlSimulator(environment, camera, render_quality, supersample, frame_shape[:2])
+    simulator = ControlSimulator(environment, camera, render_quality, supersample, frame_shape[:2], joint_limits or {})
     looks = distractors.make(distractor, distractor_strength)
     return PixelEnvironment(
         simulator, frame_shape, frame_stack, action_repeat, episode_length, looks, seed, inputs, state_keys

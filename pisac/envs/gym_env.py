@@ -1,10 +1,7 @@
 """Gymnasium tasks from pixels."""
 
 import contextlib
-import importlib.util
-import os
-import sys
-import warnings
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,11 +12,11 @@ import numpy as np
 from pisac.config.settings import LONGEST_EPISODE
 from pisac.config.values import Count
 from pisac.core.types import Field, Step
-from pisac.envs import atari, distractors, gym_fields, observations, renderer
+from pisac.envs import atari, distractors, gym_fields, gym_tasks, observations, renderer
 from pisac.envs.distractors import Distractor
 from pisac.envs.pixels import PixelEnvironment
 from pisac.envs.simulator import Simulator
-from pisac.errors import InputError, describe, suggest, users_line
+from pisac.errors import InputError
 
 _MOST_ACTIONS = 4096
 
@@ -32,7 +29,7 @@ class GymSimulator(Simulator):
     ) -> None:
         self._environment, self.image_keys, self._state_keys = environment, image_keys, state_keys
         self._image_size = image_size
-        self._mujoco = getattr(environment.unwrapped, "mujoco_renderer", None)
+        self._mujoco = gym_tasks.mujoco_renderer(environment)
         self.is_atari = atari.is_game(environment)
         space = environment.action_space
         if isinstance(space, gymnasium.spaces.Box):
@@ -61,7 +58,8 @@ class GymSimulator(Simulator):
             action = space.start + action.reshape(*space.shape, -1).argmax(axis=-1)
         own = action.reshape(space.shape).astype(space.dtype) if space.shape or not self.choices else int(action)
         self._observation, reward, terminated, truncated, self._info = self._environment.step(own)
-        step = {"reward": float(reward), "discount": float(not terminated), "last": terminated or truncated}
+        ends_return = terminated or (self.is_atari and self._info.get("life_lost"))
+        step = {"reward": float(reward), "discount": float(not ends_return), "last": terminated or truncated}
         observed = [name for name, field in self.fields.items() if field.observed]
         for name, value in gym_fields.of_info(self._info, observed).items():
             # One that is no field, such as a success that comes only at the end, still counts in the logs.
@@ -104,7 +102,7 @@ class GymSimulator(Simulator):
             if viewer:
                 viewer.con.free()  # Left to the garbage collector, it would free another environment's textures.
             self._environment.close()
-        _draw_without_a_screen()  # Closing one task may stop pygame for all.
+        gym_tasks.draw_without_a_screen()  # Closing one task may stop pygame for all.
 
     @contextlib.contextmanager
     def _own_context(self) -> Iterator[Any]:
@@ -137,56 +135,10 @@ def _check_actions(name: str, space: Any) -> None:
         )
 
 
-def _make(environment_id: str, options: dict[str, Any]) -> Any:
-    if ":" not in environment_id and environment_id not in gymnasium.registry and importlib.util.find_spec("ale_py"):
-        importlib.import_module("ale_py")  # It registers the Atari games.
-    atari.silence()
-    # Gymnasium's own checker would reject the float and channel-first images that are converted here.
-    options = {"disable_env_checker": True} | options
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*render_mode")
-            environment = gymnasium.make(environment_id, **{"render_mode": "rgb_array"} | options)
-    except (TypeError, gymnasium.error.Error) as error:
-        if "render_mode" not in str(error):
-            raise
-        environment = gymnasium.make(environment_id, **options)  # It may still have images as its observations.
-    return atari.frame_by_frame(environment, options) if atari.is_game(environment) else environment
+_FROM_TRAIN_EVAL = "environment_id family frame_shape frame_stack action_repeat distractor seed inputs"
 
 
-def _is_in_old_gym(name: str) -> bool:
-    if old_gym := sys.modules.get("gym"):
-        with contextlib.suppress(old_gym.error.Error):
-            return bool(old_gym.spec(name))
-    return False
-
-
-def _unknown(environment_id: str) -> InputError:
-    name = environment_id.rpartition(":")[2]
-    if _is_in_old_gym(name):
-        cause = "It is registered only with the retired `gym` package. Wrap it for Gymnasium, as Shimmy does."
-    elif atari.looks_like_game(name) and not importlib.util.find_spec("ale_py"):
-        cause = "Atari needs an extra: run `scripts/setup atari`, or `pip install 'pisac[atari]'`."
-    else:
-        cause = f"{suggest(name, gymnasium.registry)} A task of another package is named gym:MODULE:ID.".strip()
-    return InputError(f"Gymnasium has no task '{name}'. {cause}")
-
-
-def _draw_without_a_screen() -> None:
-    """Starts pygame on SDL's dummy driver. The variable is unset again, since highway-env would stop drawing."""
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if os.environ.setdefault("SDL_VIDEODRIVER", "dummy") == "dummy":
-        import pygame
-
-        pygame.display.init()
-        del os.environ["SDL_VIDEODRIVER"]
-
-
-@gin.configurable(
-    module="pisac.gym_env",
-    allowlist=["episode_length", "environment_kwargs", "observation_keys", "always_render", "num_actions"],
-)
+@gin.configurable(module="pisac.gym_env", denylist=[*_FROM_TRAIN_EVAL.split(), "distractor_strength"])
 def load(
     environment_id: str,
     frame_shape: tuple[int, int, int] = (84, 84, 3),
@@ -201,18 +153,22 @@ def load(
     observation_keys: tuple[str, ...] | None = None,
     always_render: bool = False,
     num_actions: Count | None = None,
+    atari_100k: bool = False,
+    camera: dict | None = None,
+    family: str = "gym",
 ) -> PixelEnvironment:
     """A Gymnasium task as a tf-agents environment. A `frame_shape` that ends in 1 gives grayscale.
 
     Args:
         episode_length: The most frames in an episode. None is the task's own limit, or 108,000 if it states none.
-        environment_kwargs: For `gymnasium.make`.
+        environment_kwargs: For `gymnasium.make`, or for a PettingZoo module's constructor.
         observation_keys: The entries of a Dict or Tuple observation that the agent gets. None is all.
         always_render: Shows the agent `render()`, even if the task observes images. Those then count as numbers.
         num_actions: Keeps only the first so many of a Discrete space's actions.
+        atari_100k: On Atari, no action sticks, a lost life has discount 0, and FIRE is pressed after 1,000 idle frames.
+        camera: Moves a MuJoCo task's free camera, by its `distance`, `elevation`, `azimuth` and `lookat`.
     """
-    _draw_without_a_screen()
-    name = f"gym:{environment_id}"
+    name = f"{family}:{environment_id}"
     if frame_shape[2] not in (1, 3):
         raise InputError(f"frame_shape={frame_shape} must end in 1 (grayscale) or 3 (colour).")
     looks = distractors.make(distractor, distractor_strength)
@@ -221,15 +177,15 @@ def load(
     renderer.limit_threads(plain=False)
     with contextlib.suppress(InputError):  # Most tasks need no OpenGL, but MuJoCo must learn of it before it loads.
         renderer.choose()
-    try:
-        environment = _make(environment_id, environment_kwargs or {})
-    except gymnasium.error.UnregisteredEnv:
-        raise _unknown(environment_id) from None
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise InputError(f"Cannot make {name}: {describe(error)}{users_line(error)}") from error
+    environment = gym_tasks.make(family, environment_id, environment_kwargs or {}, atari_100k)
     if str(environment.spec.entry_point).startswith("minigrid") and inputs != "state" and not always_render:
         # Its own 'image' is a grid of codes. This draws the same view.
         environment = importlib.import_module("minigrid.wrappers").RGBImgPartialObsWrapper(environment)
+    if camera:
+        viewer = gym_tasks.mujoco_renderer(environment)
+        if not viewer or camera.keys() - {"distance", "elevation", "azimuth", "lookat"}:
+            raise InputError(f"camera={camera} needs a MuJoCo task, and takes distance, elevation, azimuth and lookat.")
+        viewer.default_cam_config = (viewer.default_cam_config or {}) | camera
     space = environment.action_space
     if num_actions:
         if num_actions > getattr(space, "n", 0):
@@ -240,7 +196,7 @@ def load(
     simulator = GymSimulator(environment, *keys, frame_shape[:2])
     simulator.find_fields(seed)
     if inputs != "state":
-        if hasattr(environment.unwrapped, "mujoco_renderer"):
+        if gym_tasks.mujoco_renderer(environment):
             renderer.choose()
         simulator.render(*frame_shape[:2], ())
     limits = [limit for limit in (episode_length, environment.spec.max_episode_steps) if limit]

@@ -71,8 +71,8 @@ class CEB(Objective):
         self.reads_target_encoder = use_target_encoder
         if not use_target_encoder:
             self.backward_encoder = context.make_encoder(s.b_ctor, learned=s.enc_ema_tau is None)
-        self._future_is_x1 = use_target_encoder and not smooth_mode and s.n_step == s.frame_stack
-        if self._future_is_x1:
+        self.future_is_x1 = use_target_encoder and not smooth_mode and s.n_step == s.frame_stack
+        if self.future_is_x1:
             self.views = {}
         self.forward_head = _make_head(s.e_head_ctor, context.feature_dim, actions, s.ceb_feature_dim, "forward_head")
         self.backward_head = _make_head(s.b_head_ctor, context.feature_dim, rewards, s.ceb_feature_dim, "backward_head")
@@ -87,7 +87,7 @@ class CEB(Objective):
 
     def future(self, batch: Batch) -> tf.Tensor:
         """y0's images."""
-        return batch.views["x1" if self._future_is_x1 else "y0"]
+        return batch.views["x1" if self.future_is_x1 else "y0"]
 
     def forward(self, features: tf.Tensor, batch: Batch) -> Gaussian:
         """e(z|x0)."""

@@ -111,7 +111,8 @@ def _add_outcome(page: _Page, name: str, curves: list[Curve], budgets: Sequence[
 def _add_scores(page: _Page, curves: list[Curve], others: list[Curve], budgets: Sequence[int]) -> None:
     measures = _measures(scores.group(curves), scores.group([*curves, *others]), budgets, page.unit)
     page.section("Scores by task", "The highest mean of each row is bold, however slight its lead.")
-    page.add_tables([measure.table() for measure in measures if measure.scores])
+    tabulated = [*measures, *(measure.human_normalized() for measure in measures)]
+    page.add_tables([measure.table() for measure in tabulated if measure.scores])
     page.parts += [markup.element("p", f"{m.title}: no run has got this far.") for m in measures if not m.scores]
     page.section("Across tasks", _ACROSS)
     for measure in measures:

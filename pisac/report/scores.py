@@ -82,6 +82,15 @@ class Measure:
         table = comparison_table(title, "task", cells, digits, f"{INTERVALS} {self.note}", "row", methods)
         return table._replace(best=frozenset()) if quantity == "cost" else table
 
+    def human_normalized(self) -> "Measure":
+        """The same for the Atari games alone, on the scale from random play to a human's."""
+        scores = {}
+        for (method, task), returns in self.scores.items():
+            if ends := scales.ATARI_SCALES.get(scales.atari_game(task) or ""):
+                scores[method, task] = 100 * (returns - ends[0]) / (ends[1] - ends[0])
+        title, note = f"{self.title}, human-normalised", f"In percent: 0 is random play, and 100 a human. {self.note}"
+        return dataclasses.replace(self, title=title, note=note, scores=scores)
+
 
 def comparison_table(
     title: str,

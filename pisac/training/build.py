@@ -12,7 +12,7 @@ from tf_agents.networks import network
 
 from pisac import machine
 from pisac.agent import variables
-from pisac.agents import Agent, AgentContext
+from pisac.agents import Agent, AgentContext, hiro, qmix, safe, slateq  # noqa: F401  (gin names)
 from pisac.agents.policy import Policy
 from pisac.config import checks, unused
 from pisac.config.settings import Settings
@@ -58,13 +58,13 @@ class Model:
 def environment(s: Settings) -> pixels.PixelEnvironment:
     names = ("frame_shape", "frame_stack", "action_repeat", "distractor", "distractor_strength", "seed", "inputs")
     common = {name: getattr(s, name) for name in names}
-    if s.domain_name == "gym":
-        return gym_env.load(s.task_name, **common)
+    if s.on_gymnasium:
+        return gym_env.load(s.task_name, family=s.domain_name, **common)
     return dm_control_env.load(s.domain_name, s.task_name, render_quality=s.render_quality, **common)
 
 
 def renderer_name(s: Settings) -> str:
-    return "Gymnasium" if s.domain_name == "gym" else renderer.choose().name
+    return "Gymnasium" if s.on_gymnasium else renderer.choose().name
 
 
 def part(setting: str, ctor: Callable, kind: type[Part], *arguments: Any) -> Part:
@@ -92,7 +92,7 @@ def model(
     s = cast(Settings, watched)
     step = tf.Variable(0, dtype=tf.int64, trainable=False)
     with variables.sizes_checked(footprint.weight_counter()):
-        encoders = Encoders(s, spaces.state_size, replay_steps)
+        encoders = Encoders(s, spaces, replay_steps)
         target_encoder = encoders.make()
         target_features = _once_per_view(target_encoder)
         seeded = functools.partial(variables.seeded, s.seed)
@@ -148,7 +148,7 @@ def agent(context: AgentContext) -> Agent:
     kind = {0: "continuous", 1: "discrete"}.get(context.spaces.choices, "multi-discrete")
     if kind not in made.action_kinds:
         fixes = {"discrete": "Add --config dqn or --config ppo", "continuous": "Use --config tuned or --config ppo"}
-        fix = fixes.get(kind, "Write an agent that has it among its action_kinds")
+        fix = fixes.get(kind, "Add --config qmix for a team, or --config slateq for slates")
         raise InputError(f"{s.task} has {kind} actions, which {s.agent_ctor.__name__} cannot take. {fix}.")
     return made
 
@@ -239,7 +239,9 @@ def _check_needs(s: Settings, asker: Agent | Objective, earlier_views: dict[str,
 
 def _row_format(s: Settings, spaces: Spaces, agent: Agent, objectives: Sequence[Objective]) -> RowFormat:
     """The format of a batch that has the views, fields and horizon of every part."""
-    views: dict[str, Any] = {"x0": 0, "x1": s.n_step}
+    views: dict[str, Any] = {"x0": 0}
+    if agent.reads_x1 or any(isinstance(objective, CEB) and objective.future_is_x1 for objective in objectives):
+        views["x1"] = s.n_step
     parts: list[Agent | Objective] = [agent, *objectives]
     for each in parts:
         _check_needs(s, each, views)

@@ -1,5 +1,6 @@
 """Makes a run's encoders, and starts them from another run's."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from tf_agents.networks import network
 
 from pisac.agent import variables
 from pisac.config.settings import Settings
+from pisac.core.types import Spaces
 from pisac.encoders import MLP
 from pisac.errors import InputError
 from pisac.storage import checkpoints, snapshots
@@ -18,12 +20,13 @@ from pisac.training import footprint
 class Encoders:
     """Makes the forward encoder at once, and others on request."""
 
-    def __init__(self, settings: Settings, state_size: int, replay_steps: int | None) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, replay_steps: int | None) -> None:
         self._settings, self._replay_steps = settings, replay_steps
         height, width, channels = settings.image_shape
         self.input_spec = tf.TensorSpec((height, width, channels * settings.frame_stack), tf.uint8, "pixels")
         if settings.inputs == "state":
-            self.input_spec = tf.TensorSpec([state_size], name="state")
+            self.input_spec = tf.TensorSpec([spaces.state_size], name="state")
+        self._state_encoder = functools.partial(MLP, players=spaces.players or 1)
         self.sizes = (0, 0)  # The forward encoder's values per image, and its weights, where it tells them.
         self.feature_dim = 0
         self._made: list[network.Network] = []
@@ -31,7 +34,7 @@ class Encoders:
 
     def make(self, ctor: Callable | None = None, learned: bool = False) -> network.Network:
         s, name = self._settings, f"encoder{len(self._made)}"
-        ctor = MLP if s.inputs == "state" else ctor or s.e_ctor
+        ctor = self._state_encoder if s.inputs == "state" else ctor or s.e_ctor
         with variables.seeded(s.seed, name), variables.untrainable(s.freeze_encoder or not learned):
             encoder = ctor(self.input_spec, output_dim=s.conv_feature_dim if s.has_encoder else 0, name=name)
             if hasattr(encoder, "embed") and s.frame_shape[2] != 3:

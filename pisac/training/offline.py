@@ -130,7 +130,7 @@ def _action_repeat(config: sources.Config, data: datasets.Dataset) -> int | None
     A Control Suite episode lasts 1,000 frames, and Minari records every frame.
     """
     domain, name = config.get("domain_name"), config.get("task_name")
-    if domain == "gym":
+    if domain in tasks.FAMILIES:
         return 1 if data.layout == "minari" and not atari.looks_like_game(name.rpartition(":")[2]) else None
     if f"{domain}-{name}" in tasks.SUITE_TASKS and len(set(data.whole_steps)) == 1:
         for repeat in range(1, _LONGEST_REPEAT + 1):

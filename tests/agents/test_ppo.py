@@ -111,3 +111,9 @@ def test_a_round_goes_over_its_steps_once_in_each_epoch():
     assert (plan.steps_per_round, plan.updates_per_round) == (24, 5 * 24 // 8)
     with pytest.raises(InputError, match="512 steps must be a multiple of batch_size=8 and of num_envs=3"):
         tiny_model("agent_ctor=@PPO", "learn_ceb=False", "num_envs=3")
+
+
+def test_its_batches_hold_only_the_views_that_are_read():
+    assert list(tiny_model("agent_ctor=@PPO", "learn_ceb=False").learner.row.views) == ["x0"]
+    shared = ("CEB.use_target_encoder=True", "CEB.smooth_mode=None", "n_step=3")  # CEB's future is then x1.
+    assert list(tiny_model("agent_ctor=@PPO", *shared).learner.row.views) == ["x0", "x1"]

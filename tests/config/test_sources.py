@@ -64,14 +64,28 @@ STACKS = [
     ["drqv2"],
     ["ppo"],
     ["debug", "recurrent"],
+    ["debug", "pretrained"],
+    ["qmix"],
+    ["safe"],
+    ["hiro"],
+    ["slateq"],
 ]
+TASKS_OF_PRESETS = {
+    "atari": "gym:ALE/Pong-v5",
+    "qmix": "pettingzoo:mpe2.simple_spread_v4",
+    "safe": "gym:SafetyBallCircle-v0",
+    "hiro": "gym:PointMaze_UMaze-v3",
+    "slateq": "recsim:interest_evolution",
+}
 
 
 @pytest.mark.parametrize("configs", STACKS, ids="+".join)
 def test_every_preset_builds_with_no_warning(configs, request):
     assert {name for stack in STACKS for name in stack} == sources.presets().keys()
-    task = "gym:ALE/Pong-v5" if "atari" in configs else "cartpole-swingup"
+    task = TASKS_OF_PRESETS.get(configs[-1], "cartpole-swingup")
     typed = [f"episodes={request.getfixturevalue('reference')}"] if "offline" in configs else []
+    if "pretrained" in configs:
+        typed = [f"ResNet18.weights={request.getfixturevalue('resnet_weights')}"]
     assert warnings_of(sources.from_command(task, configs, [*typed, "num_envs=1"])) == []
 
 

@@ -3,29 +3,11 @@
 import numpy as np
 import pytest
 from helpers import FIXTURES, QUICK_CONFIG, outputs, train
-from safetensors.numpy import save_file
 from tf_agents.trajectories import time_step
 
 import pisac
 from pisac.encoders import ResNet18, pretrained
 from pisac.errors import InputError
-
-
-@pytest.fixture(scope="module")
-def weights(tmp_path_factory):
-    """A folder with random weights under timm's names."""
-    generator, tensors = np.random.default_rng(0), {}
-    shapes = {("conv1", "bn1"): (64, 3, 7, 7), ("layer2.0.downsample.0", "layer2.0.downsample.1"): (128, 64, 1, 1)}
-    for block, inputs, width in (("1.0", 64, 64), ("1.1", 64, 64), ("2.0", 64, 128), ("2.1", 128, 128)):
-        shapes[f"layer{block}.conv1", f"layer{block}.bn1"] = (width, inputs, 3, 3)
-        shapes[f"layer{block}.conv2", f"layer{block}.bn2"] = (width, width, 3, 3)
-    for (conv, norm), shape in shapes.items():
-        tensors[f"{conv}.weight"] = generator.standard_normal(shape, np.float32) / np.prod(shape[1:], dtype="f") ** 0.5
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            tensors[f"{norm}.{part}"] = generator.uniform(0.5, 1, shape[0]).astype(np.float32)
-    folder = tmp_path_factory.mktemp("resnet")
-    save_file(tensors, folder / "model.safetensors")
-    return folder
 
 
 @pytest.mark.slow
@@ -36,10 +18,10 @@ def test_the_maps_are_timms_own():
     np.testing.assert_allclose(maps[0], timm["maps"], rtol=0, atol=1e-4)
 
 
-def test_a_run_embeds_no_image_twice_resumes_exactly_and_opens_on_pixels(weights, tmp_path, monkeypatch):
+def test_a_run_embeds_no_image_twice_resumes_exactly_and_opens_on_pixels(resnet_weights, tmp_path, monkeypatch):
     embedded, embed = [], ResNet18._embed_anew
     monkeypatch.setattr(ResNet18, "_embed_anew", lambda self, image: embedded.append(image) or embed(self, image))
-    settings = (f"ResNet18.weights={str(weights)!r}", "initial_feature_step=0")
+    settings = (f"ResNet18.weights={str(resnet_weights)!r}", "initial_feature_step=0")
     configs = (QUICK_CONFIG, "pretrained")
     whole = train(tmp_path / "whole", *settings, "num_frames=400", configs=configs)
     assert 0 < len(embedded) == len(set(embedded)) <= 21  # The bar has 20 places, and there is one blank image.
@@ -63,6 +45,8 @@ def test_a_run_embeds_no_image_twice_resumes_exactly_and_opens_on_pixels(weights
         (f"ResNet18.weights={str(FIXTURES)!r}", "no ResNet-18 in timm's format"),
     ],
 )
-def test_what_needs_pixels_in_the_batch_or_other_weights_is_refused(setting, message, weights, tmp_path):
+def test_what_needs_pixels_in_the_batch_or_other_weights_is_refused(setting, message, resnet_weights, tmp_path):
     with pytest.raises(InputError, match=message):
-        train(tmp_path / "run", f"ResNet18.weights={str(weights)!r}", setting, configs=(QUICK_CONFIG, "pretrained"))
+        train(
+            tmp_path / "run", f"ResNet18.weights={str(resnet_weights)!r}", setting, configs=(QUICK_CONFIG, "pretrained")
+        )
