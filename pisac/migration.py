@@ -11,7 +11,7 @@ _CHANGED_BY_PRESET = {
     "tuned": _SMALL_RECIPE,
     "cpu": (*_SMALL_RECIPE, "noise_steps"),
     "dqn": ("epsilon_steps", "differences"),
-    "ppo": (*_SMALL_RECIPE, "image_aug_type", "shift_pad"),
+    "ppo": (*_SMALL_RECIPE, "image_aug_type", "shift_pad", "gamma", "num_envs"),
     "offline": _SMALL_RECIPE,
     "drqv2": (
         *("replay_buffer_capacity", "noise_steps", "n_step", "batch_size", "conv_feature_dim"),
