@@ -10,7 +10,10 @@ _CHANGED_FOR_ALL = ("episode_length", "always_render")
 _CHANGED_BY_PRESET = {
     "tuned": _SMALL_RECIPE,
     "cpu": (*_SMALL_RECIPE, "noise_steps"),
-    "dqn": ("epsilon_steps", "differences"),
+    "dqn": (
+        *_SMALL_RECIPE,
+        *("epsilon_steps", "final_epsilon", "shift_pad", "n_step", "gamma", "target_update_tau", "use_target_encoder"),
+    ),
     "ppo": (*_SMALL_RECIPE, "image_aug_type", "shift_pad", "gamma", "num_envs"),
     "offline": _SMALL_RECIPE,
     "drqv2": (

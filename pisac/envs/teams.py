@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -30,7 +31,13 @@ class Team(gymnasium.Env):
     render_mode, metadata = "rgb_array", {"render_modes": ["rgb_array"]}
 
     def __init__(self, name: str, **options: Any) -> None:
-        self._name, self._game = f"pettingzoo:{name}", _parallel_game(name, options)
+        module = importlib.import_module(name)
+        self._name, self._by_turns = f"pettingzoo:{name}", not hasattr(module, "parallel_env")
+        if self._by_turns and not callable(getattr(module, "env", None)):
+            raise InputError(f"{self._name} has neither parallel_env nor env. Name one such as mpe2.simple_spread_v4.")
+        self._game = _drawing(module.env if self._by_turns else module.parallel_env, options)
+        if self._by_turns:
+            self._game = require("pettingzoo.utils.conversions", "teams").turn_based_aec_to_parallel_wrapper(self._game)
         self._players = list(self._game.possible_agents)
         self._moves = [self._game.action_space(player) for player in self._players]
         if not all(isinstance(space, spaces.Discrete) for space in self._moves):
@@ -77,7 +84,7 @@ class Team(gymnasium.Env):
         return observation, reward, is_over and not is_cut, is_over and is_cut, info
 
     def _movers(self) -> list[str]:
-        if self._game.agents and hasattr(self._game, "by_turns"):
+        if self._by_turns and self._game.agents:
             return [self._game.aec_env.agent_selection]
         return self._game.agents
 
@@ -106,20 +113,11 @@ class Team(gymnasium.Env):
         self._game.close()
 
 
-def _parallel_game(name: str, options: dict[str, Any]) -> Any:
-    """The module's `parallel_env`, or its `env` with one turn in each step."""
-    module = importlib.import_module(name)
-    make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
-    if not callable(make):
-        raise InputError(f"pettingzoo:{name} has neither parallel_env nor env. Name one such as mpe2.simple_spread_v4.")
+def _drawing(make: Callable, options: dict[str, Any]) -> Any:
+    """The game that `make` gives, drawing into arrays if it can."""
     parameters = inspect.signature(make).parameters.values()
-    if any(each.name == "render_mode" or each.kind == each.VAR_KEYWORD for each in parameters):
-        options = {"render_mode": "rgb_array"} | options
-    if hasattr(module, "parallel_env"):
-        return make(**options)
-    game = require("pettingzoo.utils.conversions", "teams").turn_based_aec_to_parallel_wrapper(make(**options))
-    game.by_turns = True
-    return game
+    can_draw = any(each.name == "render_mode" or each.kind == each.VAR_KEYWORD for each in parameters)
+    return make(**{"render_mode": "rgb_array"} | options) if can_draw else make(**options)
 
 
 def _without_mask(observation: Any) -> Any:
