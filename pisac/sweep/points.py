@@ -171,7 +171,9 @@ def from_arguments(flags: Namespace) -> list[Point]:
     if len(dict(typed_axes)) < len(typed_axes):
         raise InputError("--grid names one setting twice. Put all its values in one list.")
     arms = _variants(list(chosen(flags.variant, "variants", [])) or [PLAIN_VARIANT])
-    axes = _axes_by_arm([*file.get("grid", {}).items(), *typed_axes], arms)
+    left_out = _variants(list(file.get("variants", []))).keys() - arms.keys()
+    file_axes = [pair for pair in file.get("grid", {}).items() if pair[0].rpartition(":")[0] not in left_out]
+    axes = _axes_by_arm([*file_axes, *typed_axes], arms)
     swept = {name for own in axes.values() for name in own}
     first_seed, seeds = chosen(flags.first_seed, "first_seed", 0), chosen(flags.seeds, "seeds", 1)
     count = seeds * len(task_names) * sum(math.prod(map(len, own.values())) for own in axes.values())

@@ -110,3 +110,8 @@ def test_a_variants_own_grid_leaves_the_others_with_one_run():
     ]
     with pytest.raises(InputError, match="names no variant of this sweep. Did you mean 'pisac'"):
         expand("--task=finger-spin", "--grid=pisca:n_step=[3]")
+
+
+def test_choosing_one_of_a_files_variants_leaves_out_the_axes_of_the_others():
+    planned = points.from_arguments(cli.make_parser().parse_args(["sweep", "robustness", "--variant=pretrained"]))
+    assert [(point.variant, point.grid) for point in planned] == [("pretrained", {})] * 6
