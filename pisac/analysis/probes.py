@@ -38,16 +38,21 @@ def roll_out(
 ) -> tuple[Replay, dict[str, np.ndarray], np.ndarray]:
     """Plays episodes of the policy and of random actions in turn, since a good policy alone would visit few states.
 
+    Where episodes end early, more are played: a probe with few rows for each feature overfits, and scores below 0.
     Returns the N steps, the probes' targets [N, ·] after each step by name, and which steps are held out.
     """
     length = min(environment.episode_steps, _DISTRACTED_STEPS if s.distractor else _MOST_EPISODE_STEPS)
     episodes = int(np.clip(-(-_LEAST_STEPS // length), _LEAST_EPISODES, _MOST_EPISODES))
     if s.distractor:  # Each episode has one look, and a probe must see more looks than it can memorise.
         episodes = _MOST_EPISODES
-    replay = Replay(episodes * length + 1, replay_fields(s, model.spaces, model.learner.agent))
+    replay = Replay(
+        max(episodes * length, _LEAST_STEPS + length) + 1, replay_fields(s, model.spaces, model.learner.agent)
+    )
     driver, states, held_out = Driver([environment], model.policy), [], []
-    for episode in range(episodes):
-        show(episode + 1, episodes)
+    for episode in range(_MOST_EPISODES):
+        if episode >= episodes and replay.steps >= _LEAST_STEPS:
+            break
+        show(episode + 1, max(episode + 1, episodes))
         generator = seeds.generator(s.seed, "inspection noise", episode)
         replay.start_episode(driver.start(0, seeds.derive(s.seed, "inspection episode", episode)))
         for index in range(length):

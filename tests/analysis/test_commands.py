@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK_CONFIG, contents, pisac_command, record, rows, run_command, train, wait_until
+from helpers import QUICK_CONFIG, contents, pisac_command, record, rows, run_command, tiny_config, train, wait_until
 from PIL import Image
 from tf_agents.trajectories import time_step
 
@@ -18,6 +18,7 @@ import pisac
 from pisac import seeds
 from pisac.analysis import probes
 from pisac.storage import run_dir
+from pisac.training import build
 
 
 def returns_at(path, frames):
@@ -116,6 +117,14 @@ def test_inspect_writes_one_self_contained_page_even_before_the_first_snapshot(r
     assert [row["target"] for row in scores] == ["position", "velocity", "reward"]
     assert scores[0]["trained_r2"] != scores[0]["untrained_r2"]
     assert {path.parent.name for path, _ in contents(run).items() ^ before.items()} == {"measurements"}
+
+
+def test_a_probe_gets_more_episodes_where_they_end_early():
+    with tiny_config("domain_name=gym", "task_name='fields:Recall-v0'", "inputs=state", "action_repeat=1") as active:
+        environment = build.environment(active.settings)
+        model = build.model(active.settings, environment.spaces)
+        replay, _, held_out = probes.roll_out(environment, model, active.settings, show=lambda *_: None)
+    assert replay.steps == 96 * 4 and held_out.mean() == pytest.approx(1 / 3)
 
 
 def test_a_probe_is_scored_on_held_out_rows():
