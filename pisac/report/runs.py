@@ -23,8 +23,9 @@ _MOST_NAMES = 10
 _LEFT_TO_HARDWARE = {f"{TARGET}.precision": "auto", f"{TARGET}.use_xla": None}
 
 
-def _what_ran(stored: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+def _what_ran(own: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide what was learned, with the hardware's choices and the contents behind paths."""
+    stored = sources.part_defaults() | own  # A run from before a setting existed ran with its default.
     # Sampled and greedy returns measure different things, although the policy is the same.
     keys = {key for key in stored if changes_learning(key)} - _NOT_OF_A_METHOD | {f"{TARGET}.greedy_eval_policy"}
     settings = {key: stored[key] for key in keys}
@@ -34,7 +35,7 @@ def _what_ran(stored: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
     if "episodes_hash" in record:
         hashes[f"{TARGET}.episodes"] = record["episodes_hash"]
     settings |= {key: f"#{digest[:8]}" for key, digest in hashes.items()}
-    if schedules.follow_the_budget(settings):
+    if schedules.follow_the_budget(own):
         settings["budget"] = record.get("budget_frames", record.get("budget_updates"))
     return settings
 
@@ -44,10 +45,7 @@ def _read_run(folder: RunDir, record: dict[str, Any]) -> Curve | None:
     frames = evaluations["frames"]
     if not len(frames):
         return None
-    # A run from before a setting existed ran with its default.
-    stored = sources.part_defaults() | sources.without_hooks(
-        sources.read_stored(folder.config), record.get("observers", [])
-    )
+    stored = sources.without_hooks(sources.read_stored(folder.config), record.get("observers", []))
     repeat, steps, count = (
         stored[f"{TARGET}.{name}"] for name in ("action_repeat", "eval_env_interval", "num_eval_episodes")
     )

@@ -102,7 +102,7 @@ def test_atari_games_are_normalised_by_random_and_human_scores_before_they_are_p
     text = tables(tmp_path, budgets=[400_000])
     assert "| a | **0.50** | **0.50** | 2 |\n| b | 0.05 | 0.05 | 2 |" in text
     assert "on Atari, random play and a human" in text
-    assert "Pong-v5 | **100.0** (1) | 0.0 (1) |" in text.partition("human-normalised")[2]
+    assert "Pong-v5 | **100.0 (1)** | 0.0 (1) |" in text.partition("human-normalised")[2]
 
 
 def test_other_tasks_are_normalised_in_a_way_that_the_table_states(tmp_path):

@@ -1,5 +1,6 @@
 """The committed runs are those of the shipped sweeps, and the docs quote what the report makes of them."""
 
+import collections
 import re
 
 import numpy as np
@@ -12,7 +13,8 @@ from pisac.report import page, runs
 from pisac.sweep import points
 
 pytestmark = pytest.mark.usefixtures("undrawn")
-NO_CEB, ROBUSTNESS, TUNED = (REPOSITORY / "results" / name for name in ("no_ceb", "robustness", "tuned"))
+RESULTS = REPOSITORY / "results"
+NO_CEB, ROBUSTNESS, PRETRAINED, TUNED = (RESULTS / name for name in ("no_ceb", "robustness", "pretrained", "tuned"))
 TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README, BESIDE_THE_RUNS = ((REPOSITORY / name).read_text() for name in ("README.md", "results/README.md"))
@@ -31,7 +33,8 @@ def cells(text, first):
     ("results", "arguments", "frames"),
     [
         (NO_CEB, ["tuned", "--variant=sac_aug", *(f"--task={task}" for task in TASKS_WITHOUT_CEB)], 100_000),
-        (ROBUSTNESS, ["robustness"], 40_000),
+        (ROBUSTNESS, ["robustness", "--variant=pisac"], 40_000),
+        (PRETRAINED, ["robustness", "--variant=pretrained"], 40_000),
     ],
 )
 def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(results, arguments, frames):
@@ -50,7 +53,7 @@ def test_the_docs_quote_the_reports_estimates(tmp_path):
     twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
     by_task = [[*NO_CEB.glob(f"{task}_*"), *TUNED.glob(f"{task}_*")] for task in TASKS_WITHOUT_CEB]
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS], [TUNED], *agents]):
+    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS, PRETRAINED], [TUNED], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
     for text in (RESULTS_PAGE, README):
@@ -59,22 +62,37 @@ def test_the_docs_quote_the_reports_estimates(tmp_path):
 
 
 def test_the_robustness_table_holds_every_seeds_clean_return():
-    curves = sorted(runs.read_runs([ROBUSTNESS])[0], key=lambda curve: curve.seed)
-    for task, beta in {(curve.task, curve.grid["ceb_beta"]) for curve in curves}:
-        finals = [curve.returns[-1] for curve in curves if (curve.task, curve.grid["ceb_beta"]) == (task, beta)]
-        assert cells(RESULTS_PAGE, f"{task} | {float(beta):g}")[2] == ", ".join(f"{final:.0f}" for final in finals)
+    finals = collections.defaultdict(list)
+    for curve in sorted(runs.read_runs([ROBUSTNESS, PRETRAINED])[0], key=lambda curve: curve.seed):
+        encoder = f"β = {float(curve.grid['ceb_beta']):g}" if curve.grid else curve.variant
+        finals[f"{curve.task} | {encoder}"].append(f"{curve.returns[-1]:.0f}")
+    assert len(finals) == 6
+    for row, seeds in finals.items():
+        assert cells(RESULTS_PAGE, row)[2] == ", ".join(seeds)
 
 
-@pytest.mark.parametrize("preset", ["dqn", "ppo", "offline"])
-def test_the_other_agents_tables_hold_every_seed(preset):
-    folder = REPOSITORY / "results/agents" / preset
-    assert sorted(run.name for run in folder.iterdir()) == sorted(planned_names(preset))
-    curves = sorted(runs.read_runs([folder])[0], key=lambda curve: curve.seed)
-    expected = []
-    for arm in ("True", "False"):
-        finals = [curve.returns[-1] for curve in curves if curve.grid["learn_ceb"] == arm]
-        expected += [f"{np.mean(finals):.0f}", ", ".join(f"{final:.0f}" for final in finals)]
-    assert cells(RESULTS_PAGE, f"`{preset}`")[3:7] == expected
+@pytest.mark.parametrize(
+    ("folders", "row", "digits"),
+    [
+        ("agents/dqn/*", "`dqn`", 0),
+        ("agents/ppo/*", "`ppo`", 0),
+        ("agents/offline/*true*", "`offline`", 0),
+        ("agents/offline/*false*", "`offline` without CEB", 0),
+        ("learners/*safety*", "`safe`", 0),
+        ("memory/*minigrid*recurrent*", "[MiniGrid]", 2),
+        ("memory/*minigrid*pisac*", "[MiniGrid]", 2),
+        ("memory/cartpole*", "cartpole-swingup, from single images", 0),
+        ("memory_small_batch/*recurrent*", "The same with half the batch", 0),
+        ("memory_small_batch/*pisac*", "The same with half the batch", 0),
+    ],
+)
+def test_the_other_tables_hold_every_seed_of_one_stated_commit(folders, row, digits):
+    curves = sorted(runs.read_runs(list(RESULTS.glob(folders)))[0], key=lambda curve: curve.seed)
+    finals = [curve.returns[-1] for curve in curves]
+    (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
+    assert len(finals) == 3 and f"`{commit[:7]}`" in BESIDE_THE_RUNS
+    line = next(line for line in RESULTS_PAGE.splitlines() if line.startswith(f"| {row}"))
+    assert f"| {np.mean(finals):.{digits}f} | {', '.join(f'{final:.{digits}f}' for final in finals)} |" in line
 
 
 def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():

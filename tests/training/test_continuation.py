@@ -44,7 +44,7 @@ def test_a_run_of_format_2_opens_and_its_first_command_extends_it(tmp_path, caps
     assert f"return {pisac.load_results(folder).final_return:.3f}" in capsys.readouterr().out
     earlier = rows(folder / "train.csv")
     assert pisac_command(*FORMAT_2_COMMAND.split(), "--root_dir", folder, "--frames=100") == 0
-    assert "epsilon_steps=6000 (now '60%')" in capsys.readouterr().err
+    assert "epsilon_steps=6000 (now '25%')" in capsys.readouterr().err
     *kept, added = rows(folder / "train.csv")
     # Its five updates follow agent steps 84 to 100, and ε falls by 0.95 over the stored 6,000 steps.
     assert kept == earlier and float(added["DQN/epsilon"]) == pytest.approx(1 - 0.95 * 92 / 6000)
