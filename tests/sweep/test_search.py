@@ -180,7 +180,7 @@ def test_real_trials_survive_a_kill_and_go_on_with_dask(tmp_path):
     first.kill()
     first.wait()
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 1, "threads_per_worker": 1}
-    with distributed.LocalCluster(**options, processes=False) as cluster:
+    with distributed.LocalCluster(**options, protocol="tcp", processes=False) as cluster:
         assert pisac_command(*arguments, "--trials=2", "--dask", cluster.scheduler_address) == 0
     for trial, folder in zip(summary(root)["trials"], sorted(root.glob("trial*")), strict=True):
         assert record(folder)["status"] == "finished"
