@@ -109,8 +109,8 @@ def test_the_mlflow_example_logs_each_point_once_into_one_run(examples, tmp_path
     (examples / "tracked.gin").write_text("import mlflow_hook\ntrain_eval.hooks += [@MLflow]")
     for frames in (300, 600):
         folder = train(tmp_path / "run", f"num_frames={frames}", configs=[QUICK_CONFIG, examples / "tracked.gin"])
-    (tracked,) = mlflow.tracking.MlflowClient().search_runs(["0"])
-    history = mlflow.tracking.MlflowClient().get_metric_history(tracked.info.run_id, "Eval/AverageReturn")
+    (tracked,) = (tmp_path / "mlruns").glob("*/*/metrics")
+    history = mlflow.tracking.MlflowClient().get_metric_history(tracked.parent.name, "Eval/AverageReturn")
     assert [point.step for point in history] == [300, 600]
     assert history[-1].value == pytest.approx(pisac.load_results(folder).final_return)
 
