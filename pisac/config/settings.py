@@ -71,6 +71,8 @@ class Settings:
 
     initial_collect_steps: Count = _setting(DATA, 1000, "Uniformly random agent steps before the first update.")
     initial_collect_frames: Count | None = _setting(DATA, None, "The same in frames, and wins over it.")
+    frames_per_random_action: Size = _setting(
+        DATA, 1, "Each of those actions is held for at least this long, so that the body gets somewhere.")
     frames_per_update: Size | None = _setting(DATA, None, "One update for this many frames. Wins over the next two.")
     collect_every: Size = _setting(DATA, 1, "Updates after each round of collection.")
     collect_steps_per_iteration: Size = _setting(DATA, 1, "Agent steps in a round of collection.")
@@ -211,6 +213,10 @@ class Settings:
         frames = self.initial_collect_frames
         steps = self.initial_collect_steps if frames is None else -(-frames // self.action_repeat)
         return steps + -steps % self.num_envs
+
+    @property
+    def steps_per_random_action(self) -> int:
+        return -(-self.frames_per_random_action // self.action_repeat)
 
     @property
     def round(self) -> tuple[int, int]:

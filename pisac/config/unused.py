@@ -13,7 +13,7 @@ _OF_IMAGES = ("augmentations", "image_aug_type", "shift_pad", "distractor", "e_c
 _OF_ROUNDS = ("frames_per_update", "collect_every", "collect_steps_per_iteration")
 _OF_COLLECTION = (
     *("num_frames", "num_env_steps", "initial_collect_steps", "initial_collect_frames", "replay_buffer_capacity"),
-    *_OF_ROUNDS,
+    *("frames_per_random_action", *_OF_ROUNDS),
     *("log_env_interval", "snapshot_env_interval", "checkpoint_env_interval"),
 )
 _UNREAD = "nothing in this run reads it"

@@ -26,9 +26,18 @@ class Collector:
     updates.
     """
 
-    def __init__(self, driver: Driver, replay: Replay, seed: int, random_steps: int, ahead: bool = False) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        replay: Replay,
+        seed: int,
+        random_steps: int,
+        ahead: bool = False,
+        steps_per_random_action: int = 1,
+    ) -> None:
         self._driver, self._replay, self._seed = driver, replay, seed
         self._random_steps, self._ahead = random_steps, ahead
+        self._steps_per_random_action = steps_per_random_action
         self.finished = [0] * replay.num_envs  # Episodes, by environment.
         self.faults = 0
         self._unfinished: dict[int, dict[str, list]] = {}  # By environment and field.
@@ -52,8 +61,11 @@ class Collector:
         step, indices = self._replay.steps, range(self._replay.num_envs)
         for index in indices:
             self._open_episode(index)
+        at_random = step < self._random_steps
+        if at_random:  # Steps that share a generator draw the same action.
+            step -= step % (self._steps_per_random_action * self._replay.num_envs)
         generators = [seeds.generator(self._seed, "exploration", step + index) for index in indices]
-        self._driver.choose(generators, explore=True, at_random=step < self._random_steps)
+        self._driver.choose(generators, explore=True, at_random=at_random)
 
     def _start(self, index: int) -> Step:
         number = self.finished[index] * self._replay.num_envs + index

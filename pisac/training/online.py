@@ -46,7 +46,9 @@ class Online(Source):
         in_workers = s.num_envs > 1
         driver = Driver([make_environment() for _ in range(s.num_envs)] if in_workers else [self.environment], policy)
         ahead = in_workers and not learner.agent.on_policy
-        self.collector = Collector(driver, self.sampler.replay, s.seed, plan.random_steps, ahead)
+        self.collector = Collector(
+            driver, self.sampler.replay, s.seed, plan.random_steps, ahead, s.steps_per_random_action
+        )
         self.pool = evaluate.pool(make_environment, resources)
         evaluations = s.frames_between(s.eval_env_interval, s.frames_per_eval)
         self.hooks = routines.of_updates(learner, evaluations) | {
