@@ -8,7 +8,7 @@ from typing import Any
 _SMALL_RECIPE = ("feature_lr_schedule", "actor_lr_schedule", "critic_lr_schedule", "differences")
 _CHANGED_FOR_ALL = ("episode_length", "always_render")
 _CHANGED_BY_PRESET = {
-    "tuned": (*_SMALL_RECIPE, "noise_steps", "saturation_penalty"),
+    "tuned": (*_SMALL_RECIPE, "noise_steps", "saturation_penalty", "rollout_steps"),
     "cpu": (
         *_SMALL_RECIPE,
         *("num_frames", "frames_per_eval", "action_repeat", "frame_shape", "render_quality", "supersample"),
@@ -17,7 +17,7 @@ _CHANGED_BY_PRESET = {
         *("e_ctor", "b_ctor", "filters", "strides", "kernels", "output_tanh_activation", "gain", "precision"),
         *("objectives", "agent_gradient_ratio", "use_target_encoder", "critic_loss_weight", "noise_steps"),
         *("critic_joint_fc_layers", "layer_norm", "pessimism", "extra_updates", "target_update_tau"),
-        *("initial_log_alpha", "heuristic_target_entropy_type"),
+        *("initial_log_alpha", "heuristic_target_entropy_type", "rollout_steps"),
         *("actor_learning_rate", "critic_learning_rate", "alpha_learning_rate"),
     ),
     "dqn": (

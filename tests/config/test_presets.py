@@ -45,6 +45,14 @@ def test_ppo_gets_no_shifts_in_any_order(size):
         assert (settings.image_aug_type, settings.augmentations) == (None, None)
 
 
+@pytest.mark.parametrize("size", ["paper", "cpu", "tuned", "debug"])
+def test_every_sizes_batches_fill_ppos_rollouts_and_recurrents_sequences(size):
+    with registry.activate(sources.from_command("cartpole-swingup", [size, "ppo"])) as active:
+        batch_size = active.settings.batch_size
+        assert active.value_of("pisac.agents.PPO.rollout_steps") % batch_size == 0
+        assert batch_size % active.value_of("pisac.agents.Recurrent.length") == 0
+
+
 def test_svea_and_drq_change_the_agent_or_are_refused():
     def views(*configs, task="cartpole-swingup"):
         config = sources.from_command(task, ["debug", *configs], ["learn_ceb=False", "num_envs=1"])
@@ -61,6 +69,7 @@ def test_svea_and_drq_change_the_agent_or_are_refused():
 @pytest.mark.parametrize(
     ("preset", "budgets", "halfway", "last"),
     [
+        ("cpu", ["num_frames=50000", "num_frames=500000"], 1, 0.2),
         ("tuned", ["num_frames=50000", "num_frames=500000"], 1, 0.2),
         ("ppo", ["num_frames=20000", "num_frames=200000"], 1 - 0.9 * 17 / 66, 0.1),
         ("offline", ["num_updates=1000", "num_updates=80000"], 1 - 0.95 * 12.5 / 62.5, 0.05),

@@ -9,6 +9,8 @@ from PIL import Image
 import pisac
 from pisac.config import sources
 from pisac.errors import InputError
+from pisac.storage.run_dir import RunDir
+from pisac.training import continuation
 
 FORMAT_2_COMMAND = """
 train gym:CartPole-v1 --config=dqn --seed=0 --set=frame_shape=(12,12,3) --set=ReluConv.filters=[2]
@@ -48,6 +50,14 @@ def test_a_run_of_format_2_opens_and_its_first_command_extends_it(tmp_path, caps
     *kept, added = rows(folder / "train.csv")
     # Its five updates follow agent steps 84 to 100, and ε falls by 0.95 over the stored 6,000 steps.
     assert kept == earlier and float(added["DQN/epsilon"]) == pytest.approx(1 - 0.95 * 92 / 6000)
+
+
+def test_the_first_releases_cpu_command_keeps_the_recipe_that_its_run_stored():
+    folder = RunDir(FIXTURES / "format_1_logs" / "cartpole-swingup_pisac_seed10")
+    today = sources.from_command("cartpole-swingup", ["cpu"], seed=10)
+    kept, _ = continuation.with_stored_settings(folder, record(folder.root), continuation.describe(today), today)
+    for name, stored in {"batch_size": 128, "frame_shape": (32, 32, 3), "frames_per_random_action": 1}.items():
+        assert kept.get(name) == stored != today.get(name)
 
 
 def test_an_extended_run_follows_its_new_budget_and_says_so(tmp_path):
