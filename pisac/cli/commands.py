@@ -194,7 +194,7 @@ def list_names(arguments: Namespace) -> None:
         )
         print(textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
     if arguments.what in (None, "presets"):
-        print("Presets. Start with --config tuned, and stack any of the others on a size.")
+        print("Presets. Start with --config cpu or tuned, and stack any of the others on a size.")
         for group, names_in_group in sources.PRESET_GROUPS.items():
             _list_files(group, {name: sources.presets()[name] for name in names_in_group})
     if arguments.what in (None, "sweeps"):

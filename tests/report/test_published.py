@@ -33,6 +33,7 @@ def cells(text, first):
     ("results", "arguments", "frames"),
     [
         (NO_CEB, ["tuned", "--variant=sac_aug", *(f"--task={task}" for task in TASKS_WITHOUT_CEB)], 100_000),
+        (RESULTS / "cpu", ["cpu", "--seeds=1"], 100_000),
         (ROBUSTNESS, ["robustness", "--variant=pisac"], 40_000),
         (PRETRAINED, ["robustness", "--variant=pretrained"], 40_000),
     ],
@@ -115,6 +116,17 @@ def test_the_tuned_tables_hold_every_seed():
             ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds),
         ]
     assert cells(README, "`tuned`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
+
+
+def test_the_cpu_tables_hold_every_run():
+    curves = sorted(runs.read_runs([RESULTS / "cpu"])[0], key=lambda curve: curve.task)
+
+    def with_mean(values):
+        return [f"{value:.0f}" for value in (*values, np.mean(values))]
+
+    returns = with_mean([curve.returns[-1] for curve in curves])
+    assert cells(RESULTS_PAGE, "`cpu`")[1:8] == cells(README, "`cpu`, one seed")[1:8] == returns
+    assert cells(RESULTS_PAGE, "Its minutes")[1:8] == with_mean([60 * curve.hours[-1] for curve in curves])
 
 
 def test_each_run_without_ceb_differs_from_its_twin_in_that_alone():
