@@ -102,10 +102,10 @@ def test_the_preset_has_the_published_sizes_and_any_other_preset_wins_over_them(
     ]
     alone = sources.from_command("cartpole-swingup", ["drqv2"])
     assert list(map(alone.get, names)) == [2, 256, 3, 0.99, 1e-4, 0.01, (1024, 1024)]
+    _, *of_cpu = map(sources.from_command("cartpole-swingup", ["cpu"]).get, names)
     for order in (["cpu", "drqv2"], ["drqv2", "cpu"]):
-        assert list(map(sources.from_command("cartpole-swingup", order).get, names)) == list(
-            map(sources.from_command("cartpole-swingup", ["cpu"]).get, names)
-        )
+        # `cpu` sets no action repeat, so DrQ-v2's stays.
+        assert list(map(sources.from_command("cartpole-swingup", order).get, names)) == [2, *of_cpu]
 
 
 def test_layer_norm_makes_a_critic_blind_to_the_scale_of_its_hidden_layers():
