@@ -11,7 +11,7 @@ _CHANGED_BY_PRESET = {
     "tuned": (*_SMALL_RECIPE, "noise_steps", "saturation_penalty", "rollout_steps"),
     "cpu": (
         *_SMALL_RECIPE,
-        *("num_frames", "frames_per_eval", "action_repeat", "frame_shape", "render_quality", "supersample"),
+        *("action_repeat", "frame_shape", "render_quality", "supersample"),
         *("initial_collect_steps", "initial_collect_frames", "frames_per_random_action", "initial_feature_step"),
         *("collect_steps_per_iteration", "frames_per_update", "replay_recency", "batch_size", "shift_pad"),
         *("e_ctor", "b_ctor", "filters", "strides", "kernels", "output_tanh_activation", "gain", "precision"),
