@@ -92,11 +92,12 @@ def read_file(name: str) -> dict[str, Any]:
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Undoes the nesting that TOML makes of `a.b = 1`. Under a class or `…kwargs`, a table stays a dict value."""
+    """Undoes the nesting that TOML makes of `a.b = 1`. A table under a class, `load` or `…kwargs` stays a dict."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         *owner, last = (prefix + key).split(".")
-        is_setting = last.endswith("kwargs") or "".join(owner[-1:]).rpartition("/")[2][:1].isupper()
+        part = "".join(owner[-1:]).rpartition("/")[2]
+        is_setting = last.endswith("kwargs") or part == "load" or part[:1].isupper()
         if isinstance(value, dict) and not is_setting:
             flat |= _flatten(value, f"{prefix}{key}.")
         else:

@@ -99,6 +99,12 @@ def test_a_table_in_a_sweep_file_can_be_a_dict_value(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("setting", ["dm_control_env.load.joint_limits", "gym_env.load.camera"])
+def test_every_dict_setting_of_a_task_can_be_a_table(tmp_path, setting):
+    (tmp_path / "a.toml").write_text(f'tasks = "finger-spin"\n[set]\n{setting} = {{a = 0.5}}')
+    assert {"a": 0.5} in [binding.value for binding in expand(tmp_path / "a.toml")[0].config().bindings]
+
+
 def test_a_variants_own_grid_leaves_the_others_with_one_run():
     runs = expand(
         "--task=finger_spin", "--variant=spr", "--variant=sac", "--grid=spr:SPR.weight=[0.5, 1]", "--grid=n_step=[3]"
