@@ -8,13 +8,16 @@ from pisac.agent import variables
 from pisac.agents import AgentContext, Group, SacAgent, Update, networks
 from pisac.config.values import Fraction, Weight
 
+# The error is never below −1. Without a bound above, a few random episodes would keep λ too high for the whole run.
+_LARGEST_ERROR = 3.0
+
 
 @gin.configurable(denylist=["context"])
 class SafeSAC(SacAgent):
     """Two safety critics learn the discounted cost Qc, and the actor maximises (Q − λ·Qc − α·log π) / (1 + λ).
 
     λ follows the measured cost of training episodes, and not the critics, whose bias would shift the limit.
-    The error that drives it is (cost − limit) / limit, so that its gains suit any scale of cost.
+    The error that drives it is a running mean of (cost − limit) / limit, so that its gains suit any scale of cost.
 
     Args:
         cost_limit: The most that an episode may cost, on average.
@@ -60,8 +63,8 @@ class SafeSAC(SacAgent):
         if "cost" not in totals:  # An episode that a resume cut short.
             return
         error = (totals["cost"] - self._limit) / max(self._limit, 1)
-        self.error.assign(self._smoothing * self.error + (1 - self._smoothing) * error)
-        self.integral.assign(tf.nn.relu(self.integral + self._integral_gain * error))
+        self.error.assign(tf.minimum(self._smoothing * self.error + (1 - self._smoothing) * error, _LARGEST_ERROR))
+        self.integral.assign(tf.nn.relu(self.integral + self._integral_gain * self.error))
 
     def expected_cost(self, critics: list[tf.Module], features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The mean [B] of these safety critics."""

@@ -91,6 +91,16 @@ def test_the_multiplier_follows_the_episodes_costs_and_never_falls_below_zero():
     assert multipliers == pytest.approx([2.2, 0.2, 0, 0, 0, 1.1])
 
 
+def test_the_multiplier_recovers_from_a_few_very_costly_episodes():
+    model = tiny_model("agent_ctor=@agents.safe.SafeSAC", *FROM_STATE, state_size=1, fields={"cost": Field()})
+    for cost in [600] * 8:
+        model.learner.agent.end_episode({"cost": cost})
+    assert 1 < model.learner.agent.multiplier < 2
+    for cost in [0] * 30:
+        model.learner.agent.end_episode({"cost": cost})
+    assert model.learner.agent.multiplier == 0
+
+
 def test_hiro_relabels_with_the_goal_that_explains_the_actions_and_stops_its_return_at_a_terminal():
     fields = {"achieved_goal": Field((1,), observed=True)}
     settings = ("agent_ctor=@agents.hiro.HIRO", "agents.hiro.HIRO.period=3", "gamma=0.5", "batch_size=2")
