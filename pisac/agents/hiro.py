@@ -54,13 +54,13 @@ class HIRO(Agent):
         position: The entry of the task's observation that goals are about.
         period: Agent steps between the manager's goals.
         goal_range: The largest goal along each axis, in the position's units.
-        final_epsilon: The chance of a uniformly random goal falls from 1 to this.
+        final_epsilon: The chance of a uniformly random goal falls from 1 to this. It is 1 until an episode has paid.
         epsilon_steps: Agent steps over which it falls, linearly, or a share of the budget such as '60%'.
         exploration: The deviation of the noise on goals and actions, as a share of half their range.
         worker_gamma: The worker's discount. The manager has `gamma` for each agent step.
     """
 
-    acting = ("manager.actor", "worker.actor")
+    acting = ("manager.actor", "worker.actor", "rewarded")
 
     def __init__(
         self,
@@ -88,10 +88,11 @@ class HIRO(Agent):
         self._middle, self._half_range = (spec.maximum + spec.minimum) / 2, (spec.maximum - spec.minimum) / 2
         self.manager = Level(context, context.feature_dim, self._goal_dim)
         self.worker = Level(context, context.feature_dim + self._goal_dim, context.action_dim)
+        self.rewarded = tf.Variable(0.0, trainable=False)  # 1 once a training episode has had a return other than 0.
         critics = ["manager.critics", "manager.target_critics", "worker.critics", "worker.target_critics"]
         self.groups = {
             "critic": Group(critics, s.critic_learning_rate, s.critic_lr_schedule, trained_by_loss=True),
-            "actor": Group(self.acting, s.actor_learning_rate, s.actor_lr_schedule),
+            "actor": Group(["manager.actor", "worker.actor"], s.actor_learning_rate, s.actor_lr_schedule),
         }
         # Each view costs a pass of the encoder, so goals are relabelled from three of a period's actions.
         self._compared = {"x0": 0, "third": period // 3, "two_thirds": 2 * period // 3}
@@ -102,13 +103,18 @@ class HIRO(Agent):
     def initial_state(self, batch_size: int | tf.Tensor) -> dict[str, tf.Tensor]:
         return {"destination": tf.zeros([batch_size, self._goal_dim]), "age": tf.zeros([batch_size, 1])}
 
+    def end_episode(self, totals: dict[str, float]) -> None:
+        if totals["return"]:
+            self.rewarded.assign(1.0)
+
     def policy(
         self, state: dict[str, tf.Tensor], inputs: dict[str, tf.Tensor], noise: Any, step: tf.Tensor, explore: bool
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor], dict[str, tf.Tensor]]:
         features, position = inputs["features"], inputs[self._position] / self._range
         goal = self.manager.act(features, self._exploration * noise("goal", [self._goal_dim]) if explore else 0.0)
         if explore:
-            progress = tf.minimum(tf.cast(step, tf.float32) / self._epsilon_steps, 1)
+            # With no reward to go by, the lower of two critics would hold the manager to the places that it knows.
+            progress = self.rewarded * tf.minimum(tf.cast(step, tf.float32) / self._epsilon_steps, 1)
             at_random = noise("explore", [1], "uniform") < 1 + (self._final_epsilon - 1) * progress
             goal = tf.where(at_random, 2 * noise("random goal", [self._goal_dim], "uniform") - 1, goal)
         destination = tf.where(state["age"] == 0, position + goal, state["destination"])

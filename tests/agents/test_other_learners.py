@@ -101,6 +101,26 @@ def test_the_multiplier_recovers_from_a_few_very_costly_episodes():
     assert model.learner.agent.multiplier == 0
 
 
+def test_hiro_keeps_to_random_goals_until_an_episode_has_paid():
+    settings = [f"agents.hiro.HIRO.{text}" for text in ("final_epsilon=0", "epsilon_steps=1")]
+    task = {
+        "minimum": [-1.0],
+        "maximum": [1.0],
+        "state_size": 1,
+        "fields": {"achieved_goal": Field((1,), observed=True)},
+    }
+    agent = tiny_model("agent_ctor=@agents.hiro.HIRO", *settings, *FROM_STATE, **task).learner.agent
+
+    def noise(name, shape=(1,), kind="normal"):
+        return tf.fill([1, *shape], 0.75 if kind == "uniform" else 0.0)
+
+    inputs, goals = {"features": tf.zeros([1, 1]), "achieved_goal": tf.zeros([1, 1])}, []
+    for paid in (0, 1, 0):
+        agent.end_episode({"return": paid})
+        goals.append(float(agent.policy(agent.initial_state(1), inputs, noise, 100, explore=True)[2]["subgoal"]))
+    assert goals == [0.5, 0, 0]  # An untrained manager's own goal is 0.
+
+
 def test_hiro_relabels_with_the_goal_that_explains_the_actions_and_stops_its_return_at_a_terminal():
     fields = {"achieved_goal": Field((1,), observed=True)}
     settings = ("agent_ctor=@agents.hiro.HIRO", "agents.hiro.HIRO.period=3", "gamma=0.5", "batch_size=2")
