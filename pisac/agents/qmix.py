@@ -26,6 +26,8 @@ class Mixer(tf.Module):
         self.second_bias = networks.mlp(feature_dim, [2 * size], 1)
 
     def __call__(self, values: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+        # Weights that grew with the state would multiply into vast values at unfamiliar states, which targets spread.
+        features = tf.clip_by_value(features, -1, 1)
         weights = tf.reshape(tf.abs(self.first_weights(features)), self._shape)
         hidden = tf.nn.elu(tf.reduce_sum(values[:, :, None] * weights, axis=1) + self.first_bias(features))
         mixed = tf.reduce_sum(hidden * tf.abs(self.second_weights(features)), axis=1, keepdims=True)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from helpers import REPOSITORY, outputs, pisac_command, random_batch, tiny_model, train_from_state, with_steps
 
 import pisac
+from pisac.agents import qmix
 from pisac.config import sources
 from pisac.core.types import Field
 from pisac.errors import InputError
@@ -67,6 +68,12 @@ def test_a_players_values_do_not_depend_on_what_the_others_observe():
     features = model.policy.features(tf.constant([[1.0, 2, 3, 4, 5, 6], [1, 2, 3, 0, 0, 0]]))
     values = model.learner.agent.values(model.learner.agent.critic, features).numpy()
     assert values[0, 0] == pytest.approx(values[1, 0]) and values[0, 1] != pytest.approx(values[1, 1])
+
+
+def test_the_mixers_value_stays_bounded_at_unfamiliar_states():
+    mixer, values = qmix.Mixer(feature_dim=4, players=2, size=8), tf.constant([[1.0, -2]])
+    far, farther = (float(mixer(values, tf.fill([1, 4], size))) for size in (10.0, 1000.0))
+    assert far == farther != float(mixer(values, tf.zeros([1, 4])))
 
 
 def test_the_teams_target_takes_the_best_legal_move_of_each_player():
