@@ -1,5 +1,7 @@
 import argparse
+import math
 import os
+import tomllib
 
 import gin
 import pytest
@@ -112,7 +114,12 @@ def test_every_shipped_sweep_expands(name):
     flags = argparse.Namespace(file=name, root_dir=None, frames=None, seeds=None, first_seed=None)
     vars(flags).update({key: [] for key in ("task", "config", "set", "variant", "grid")})
     folders = [point.folder for point in points.from_arguments(flags)]
-    assert len(set(folders)) == len(folders) >= 4
+    written = tomllib.loads(sources.sweeps()[name].read_text())
+    arms = 0
+    for variant in written.get("variants", ["pisac"]):
+        axes = [axis for key, axis in written.get("grid", {}).items() if key.rpartition(":")[0] in ("", variant)]
+        arms += math.prod(map(len, axes))
+    assert len(set(folders)) == len(folders) == len(written["tasks"]) * arms * written["seeds"]
 
 
 def test_a_gin_file_in_the_releases_style_loads_and_reaches_every_part():
