@@ -16,6 +16,7 @@ from pisac.core.types import Noise, Step
 from pisac.data.rollouts import Rollout
 
 _INSIDE = 1 - 1e-6  # tanh reaches ±1 in float32, and has no inverse there.
+_NEVER = -1e9  # An illegal move's logit. Its probability is 0, and its share of the entropy is still a number.
 
 
 def gae(rollout: Rollout, values: np.ndarray, next_values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
@@ -30,6 +31,8 @@ def gae(rollout: Rollout, values: np.ndarray, next_values: np.ndarray, gamma: fl
 @gin.configurable(module="pisac.agents", denylist=["context"])
 class PPO(Agent):
     """Continuous actions are a Gaussian that tanh squashes. Its density and entropy are taken before the tanh.
+
+    Where the task has a mask of legal moves, the policy is a distribution over those alone.
 
     Args:
         rollout_steps: Agent steps between two rounds of updates, of all environments together.
@@ -71,6 +74,7 @@ class PPO(Agent):
         # By step of the rollout: log π as it was, the normalised advantage, and the critic's target.
         self.reviewed = tf.Variable(tf.zeros([rollout_steps, 3]), trainable=False)
         self.on_policy = OnPolicy(rollout_steps, epochs)
+        self.observes = ["legal"] if "legal" in context.spaces.fields else []
         self._clip, self._gae_lambda = clip, gae_lambda
         self._value_weight, self._entropy_weight = value_weight, entropy_weight
         self._largest_reward = 1 if clip_rewards else np.inf
@@ -80,7 +84,7 @@ class PPO(Agent):
     ) -> tuple[tf.Tensor, Any, Step]:
         if not self._discrete:
             return super().policy(state, inputs, noise, step, explore)
-        logits = self.actor(inputs["features"])
+        logits = self._logits(inputs["features"], inputs.get("legal"))
         if explore:  # The largest logit plus Gumbel noise is a sample.
             logits -= tf.math.log(-tf.math.log(tf.minimum(noise("action", kind="uniform"), _INSIDE)))
         return tf.one_hot(tf.argmax(logits, axis=1), logits.shape[1]), state, {}
@@ -104,7 +108,8 @@ class PPO(Agent):
         advantages = gae(rollout._replace(rewards=rewards), values, next_values, s.gamma, self._gae_lambda).ravel()
         returns = advantages + values.ravel()
         normalized = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        log_pi, _ = self._log_prob_and_entropy(features, actions)
+        legal = tf.reshape(rollout.steps["legal"], actions.shape) if self.observes else None
+        log_pi, _ = self._log_prob_and_entropy(features, actions, legal)
         self.reviewed.assign(np.stack([log_pi, normalized, returns], axis=1).astype(np.float32))
 
     def target(self, update: Update) -> tf.Tensor:
@@ -112,7 +117,8 @@ class PPO(Agent):
 
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
         old_log_pi, advantage, returns = tf.unstack(target, axis=1)
-        log_pi, entropy = self._log_prob_and_entropy(features, update.batch.actions[:, 0])
+        legal = update.batch.at("x0", "legal") if self.observes else None
+        log_pi, entropy = self._log_prob_and_entropy(features, update.batch.actions[:, 0], legal)
         # A ratio past e^20 teaches nothing more, and would soon overflow.
         ratio = tf.exp(tf.minimum(log_pi - old_log_pi, 20))
         value = self.critic(features)[:, 0]
@@ -129,10 +135,16 @@ class PPO(Agent):
         bonus = self._entropy_weight * metrics["PPO/entropy"]
         return metrics["Losses/actor_loss"] + metrics["Losses/critic_loss"] - bonus
 
-    def _log_prob_and_entropy(self, features: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _logits(self, features: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+        logits = self.actor(features)
+        return logits if legal is None else tf.where(legal > 0, logits, _NEVER)
+
+    def _log_prob_and_entropy(
+        self, features: tf.Tensor, actions: tf.Tensor, legal: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """log π of `actions`, and the entropy, each [B]. The tanh's share of log π would cancel in a ratio."""
         if self._discrete:
-            logs = tf.nn.log_softmax(self.actor(features))
+            logs = tf.nn.log_softmax(self._logits(features, legal))
             return tf.reduce_sum(logs * actions, axis=1), -tf.reduce_sum(tf.exp(logs) * logs, axis=1)
         mean, std = self.actor(features)
         low, high = self._spec.minimum, self._spec.maximum

@@ -10,6 +10,7 @@ from by_hand import EAGER, THREE, constant, in_every_row, make_update, shares_of
 from helpers import random_batch, tiny_model, with_steps
 
 from pisac.agents import ppo
+from pisac.core.types import Field
 from pisac.data.rollouts import Rollout
 from pisac.errors import InputError
 
@@ -46,6 +47,25 @@ def test_ppo_clips_a_gain_and_keeps_a_loss():
     assert metrics["PPO/entropy"] == pytest.approx(-sum(p * math.log(p) for p in (0.5, 0.45, 0.05)))
     shares = shares_of_actions(model.learner.agent, {"features": tf.zeros([20_000, 6])}, 0, True)
     assert shares == pytest.approx([0.5, 0.45, 0.05], abs=0.012)
+
+
+def test_ppo_shares_its_probability_among_the_legal_moves_when_it_acts_reviews_and_learns():
+    fields = {"legal": Field((3,), observed=True)}
+    model = tiny_model("agent_ctor=@PPO", "PPO.rollout_steps=8", *EAGER, **THREE, fields=fields)
+    agent = model.learner.agent
+    constant(agent.actor, np.log([0.1, 0.6, 0.3]))
+    inputs = {"features": tf.zeros([20_000, 6]), "legal": tf.constant([[1.0, 0, 1]])}
+    assert shares_of_actions(agent, inputs, 0, True) == pytest.approx([0.25, 0, 0.75], abs=0.012)
+    assert shares_of_actions(agent, inputs, 0, False).tolist() == [0, 0, 1]
+
+    features, rewards = np.zeros((8, 1, 6), np.float32), np.ones((8, 1), np.float32)
+    actions, legal = np.float32([[[1, 0, 0]]] * 8), np.float32([[[1, 0, 1]]] * 8)
+    agent.review(Rollout(features, features, actions, rewards, 0 * rewards, rewards > 0, {"legal": legal}))
+    assert agent.reviewed[:, 0].numpy() == pytest.approx([math.log(0.25)] * 8)
+    batch = with_steps(random_batch(model), action=[[1, 0, 0]] * 8, legal=[[[1, 0, 1], [1, 1, 1]]] * 8)
+    metrics = model.learner.update(batch).metrics
+    assert metrics["PPO/kl"] == pytest.approx(0, abs=1e-6)
+    assert metrics["PPO/entropy"] == pytest.approx(-sum(p * math.log(p) for p in (0.25, 0.75)))
 
 
 def test_ppo_judges_a_continuous_action_before_its_tanh():
