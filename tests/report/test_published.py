@@ -79,7 +79,6 @@ def test_the_robustness_table_holds_every_seeds_clean_return():
         ("agents/ppo/*", "`ppo`", 0),
         ("agents/offline/*true*", "`offline`", 0),
         ("agents/offline/*false*", "`offline` without CEB", 0),
-        ("learners/*safety*", "`safe`", 0),
         ("memory/*minigrid*recurrent*", "[MiniGrid]", 2),
         ("memory/*minigrid*pisac*", "[MiniGrid]", 2),
         ("memory/cartpole*", "cartpole-swingup, from single images", 0),
@@ -94,6 +93,23 @@ def test_the_other_tables_hold_every_seed_of_one_stated_commit(folders, row, dig
     assert len(finals) == 3 and f"`{commit[:7]}`" in BESIDE_THE_RUNS
     line = next(line for line in RESULTS_PAGE.splitlines() if line.startswith(f"| {row}"))
     assert f"| {np.mean(finals):.{digits}f} | {', '.join(f'{final:.{digits}f}' for final in finals)} |" in line
+
+
+@pytest.mark.parametrize("sweep", ["qmix", "pong", "hanabi", "safe", "hiro", "slateq"])
+def test_the_learners_table_holds_every_stored_seed_of_one_stated_commit(sweep):
+    curves = sorted(runs.read_runs([RESULTS / "learners" / sweep])[0], key=lambda curve: curve.seed)
+    (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
+    assert f"`{commit[:7]}`" in BESIDE_THE_RUNS
+    assert {curve.folder.name for curve in curves} <= set(planned_names(sweep))
+    rows = re.search(rf"^\| `{sweep}` \|.*\n(\| \|.*\n)*", RESULTS_PAGE, re.MULTILINE)[0].replace("−", "-")
+    variants, digits = {curve.variant for curve in curves}, {"qmix": 1, "pong": 1, "hanabi": 1, "hiro": 2}.get(sweep, 0)
+    assert len(rows.splitlines()) == len(variants)
+    for variant in variants:
+        seeds = [curve for curve in curves if curve.variant == variant]
+        finals = [curve.returns[-1] for curve in seeds]
+        returns = ", ".join(f"{final:.{digits}f}" for final in finals)
+        costs = ", ".join(f"{curve.outcomes['cost'][-1]:.1f}" for curve in seeds if "cost" in curve.outcomes)
+        assert len(seeds) == 3 and f"| {np.mean(finals):.{digits}f} | {returns} | {costs}" in rows
 
 
 def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():
