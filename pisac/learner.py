@@ -102,11 +102,11 @@ class Learner(tf.Module):
         self.optimizers = {}
         for name, group in self.agent.groups.items():
             rate = scheduled(group.learning_rate, group.schedule, self._updates)
-            self.optimizers[name] = Adam(of_groups[name], rate, s.gradient_clipping)
+            self.optimizers[name] = Adam(of_groups[name], rate, s.gradient_clipping, s.adam_beta_2)
         feature_rate = scheduled(s.feature_lr, s.feature_lr_schedule, self._updates)
-        self.optimizers["objectives"] = Adam(of_objectives, feature_rate, s.feature_grad_clip)
+        self.optimizers["objectives"] = Adam(of_objectives, feature_rate, s.feature_grad_clip, s.adam_beta_2)
         if s.shared_encoder_pass:
-            self.optimizers["encoder"] = Adam(of_encoder, feature_rate, s.feature_grad_clip)
+            self.optimizers["encoder"] = Adam(of_encoder, feature_rate, s.feature_grad_clip, s.adam_beta_2)
         self.graph.cache_clear()
 
     def trace(self, with_agent: bool) -> UpdateGraph:

@@ -18,6 +18,7 @@ LONGEST_EPISODE = 108_000  # Frames, for a task that has no known limit. It is t
 
 Seed = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
 UpTo256 = Annotated[int, Rule("from 1 to 256", lambda value: 1 <= value <= 256)]
+Decay = Annotated[float, Rule("of 0 or more, and below 1", lambda value: 0 <= value < 1)]
 Schedule = Annotated[str, Rule("such as '0:1:0_70%:0.2:30%'", parse_schedule)]
 Initializer = str | Function
 DistractorKind = Literal["colors", "camera", "noise", "background"]
@@ -148,6 +149,7 @@ class Settings:
     gamma: Fraction = _setting(AGENT, 0.99, "Discount per agent step.")
     reward_scale_factor: float = _setting(AGENT, 1.0, "Multiplies rewards in the critic's target.")
     gradient_clipping: Positive | None = _setting(AGENT, None, "Largest norm of each of the agent's gradient tensors.")
+    adam_beta_2: Decay = _setting(AGENT, 0.999, "Adam's decay of squared gradients, for agent, encoder and objectives.")
 
     shared_encoder_pass: bool = _setting(SPEED, False, "One pass of the encoder serves the critic and the objectives.")
     precision: Literal["float32", "bfloat16", "auto"] = _setting(

@@ -8,7 +8,7 @@ from pisac.agent.variables import Variables
 from pisac.core.schedules import Scheduled
 
 EPSILON = 1e-8
-_BETA_1, _BETA_2 = 0.9, 0.999
+_BETA_1 = 0.9
 
 
 class Adam(tf.Module):
@@ -18,9 +18,12 @@ class Adam(tf.Module):
     its learning rate follows the run's gradient step and not its own count.
     """
 
-    def __init__(self, variables: Variables, learning_rate: Scheduled, clip_norm: float | None = None) -> None:
+    def __init__(
+        self, variables: Variables, learning_rate: Scheduled, clip_norm: float | None = None, beta_2: float = 0.999
+    ) -> None:
         super().__init__()
         self.learning_rate, self.clip_norm, self.epsilon = learning_rate, clip_norm, EPSILON
+        self._beta_2 = beta_2
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.first = {
             name: tf.Variable(tf.zeros_like(variable), trainable=False) for name, variable in variables.items()
@@ -42,7 +45,7 @@ class Adam(tf.Module):
         if self.clip_norm is not None:
             used = {name: tf.clip_by_norm(gradient, self.clip_norm) for name, gradient in used.items()}
         count = tf.cast(self.count.assign_add(1), tf.float32)
-        shared = {"beta1_power": _BETA_1**count, "beta2_power": _BETA_2**count, "lr": self.learning_rate(step)}
+        shared = {"beta1_power": _BETA_1**count, "beta2_power": self._beta_2**count, "lr": self.learning_rate(step)}
         for name, gradient in used.items():
             tf.raw_ops.ResourceApplyAdam(
                 var=self.targets()[name].handle,
@@ -50,7 +53,7 @@ class Adam(tf.Module):
                 v=self.second[name].handle,
                 grad=gradient,
                 beta1=_BETA_1,
-                beta2=_BETA_2,
+                beta2=self._beta_2,
                 epsilon=self.epsilon,
                 **shared,
             )

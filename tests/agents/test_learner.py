@@ -245,3 +245,16 @@ def test_each_views_feature_is_followed_by_that_views_state():
     batch = with_steps(random_batch(model), state=[[5, 7]] * 8)
     metrics = model.learner.update(batch).metrics
     assert [metrics[name] for name in ("x0", "x1", "target x1")] == [5, 7, 7]
+
+
+@pytest.mark.parametrize(("assignments", "beta_2"), [([], 0.999), (["adam_beta_2=0.9"], 0.9)])
+def test_adams_decay_reaches_every_optimiser_and_its_bias_correction(assignments, beta_2):
+    model = eager_model("shared_encoder_pass=True", *assignments)
+    before = weights(model)
+    model.learner.update(random_batch(model))
+    for optimizer in model.learner.optimizers.values():
+        name = max(optimizer.first, key=lambda name: np.abs(optimizer.first[name]).max())
+        gradient = optimizer.first[name].numpy() / 0.1
+        np.testing.assert_allclose(optimizer.second[name], (1 - beta_2) * gradient**2, rtol=1e-3)
+        # Whatever the decay, the first step is as long as the rate.
+        assert np.abs(optimizer.targets()[name] - before[name]).max() == pytest.approx(3e-4, rel=0.01)
