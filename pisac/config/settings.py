@@ -82,6 +82,8 @@ class Settings:
     replay_buffer_capacity: Count = _setting(DATA, 100_000, "Agent steps that batches are drawn from.")
     replay_recency: Positive = _setting(
         DATA, 1.0, "Above 1, recent steps are sampled more often: the oldest share s gets s^this of the rows.")
+    replay_group_size: Size = _setting(
+        DATA, 1, "A batch's rows come in groups of this many from nearby steps, which CEB must then tell apart.")
     batch_size: Count = _setting(DATA, 256, "Rows in a batch, B.")
     image_aug_type: Literal["random_shifting"] | None = _setting(DATA, "random_shifting", "None turns shifts off.")
     augmentations: tuple[Function, ...] | None = _setting(

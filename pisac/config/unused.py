@@ -64,7 +64,8 @@ def idle_settings(s: Settings, read: Collection[str], on_policy: bool) -> dict[s
     if s.initial_collect_frames is not None:
         idle["initial_collect_steps"] = "initial_collect_frames wins over it"
     if on_policy:
-        idle |= dict.fromkeys(_OF_ROUNDS + ("replay_recency",), "an on-policy agent has rollouts of its own")
+        of_replay = (*_OF_ROUNDS, "replay_recency", "replay_group_size")
+        idle |= dict.fromkeys(of_replay, "an on-policy agent has rollouts of its own")
     elif s.frames_per_update is not None:
         idle |= dict.fromkeys(["collect_every", "collect_steps_per_iteration"], "frames_per_update wins over it")
     if not (s.shared_encoder_pass and s.has_objectives):

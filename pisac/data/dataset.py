@@ -21,6 +21,7 @@ LAG = 32
 PREFETCH = 1
 _ELEMENT_BYTES, _MOST_TOGETHER = 20_000_000, 6  # The pipeline holds PREFETCH + 3 elements at most, well within LAG.
 _HEAD_START_SECONDS = 0.002
+GROUP_RADIUS = 48  # Agent steps from a group's middle to its farthest rows.
 
 
 def steps_kept(capacity: int, row: RowFormat, steps_per_round: int, num_envs: int = 1) -> int:
@@ -40,6 +41,7 @@ class Sampler:
     collected_before: Callable[[int], int]  # Update number -> agent steps collected by then.
     recency: float = 1.0
     resident: ResidentImages | None = None  # With it, the device gathers and augments the images.
+    group_size: int = 1
 
     def steps(self, number: int) -> np.ndarray:
         """Where the rows of batch `number` start: among the last `capacity` steps whose windows are in."""
@@ -49,8 +51,14 @@ class Sampler:
         in_sequence = replay.num_envs * np.arange(self.row.sequence_length)
         end = collected - replay.num_envs * (self.row.reach - 1)
         start = max(0, end - self.capacity)
-        uniform = seeds.generator(self.seed, "sampling", number).random(self.row.rows // len(in_sequence))
+        generator = seeds.generator(self.seed, "sampling", number)
+        uniform = generator.random(self.row.rows // len(in_sequence))
         starts = np.minimum(start + (uniform ** (1 / self.recency) * (end - start)).astype(np.int64), end - 1)
+        if self.group_size > 1:
+            middles = starts[np.arange(len(starts)) // self.group_size]
+            near = middles + replay.num_envs * generator.integers(-GROUP_RADIUS, GROUP_RADIUS + 1, len(starts))
+            # A row that would leave the replay stays in the middle. A new draw would thin out the replay's two ends.
+            starts = np.where((start <= near) & (near < end), near, middles)
         return np.add.outer(starts, in_sequence).ravel()
 
     def draws(self, number: int) -> Draws:

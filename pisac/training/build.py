@@ -301,7 +301,8 @@ def sampler(s: Settings, made: Model, capacity: int, plan: Plan) -> dataset.Samp
     on_device = footprint.replay_goes_on_device(s, made.bytes_needed, free_on_card) and not row.embedding_size
     if on_policy:
         return Rollouts(*common, pretraining_updates=s.pretraining_updates, updates_per_round=plan.updates_per_round)
-    return dataset.Sampler(*common, s.replay_recency, ResidentImages(replay, row) if on_device else None)
+    resident = ResidentImages(replay, row) if on_device else None
+    return dataset.Sampler(*common, s.replay_recency, resident, s.replay_group_size)
 
 
 def steps_kept(s: Settings, made: Model, capacity: int, plan: Plan) -> int:

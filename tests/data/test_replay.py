@@ -26,11 +26,15 @@ def assert_equal(batch, other):
     rounds=st.tuples(st.integers(1, 2), st.integers(1, 2)),
     horizon=st.integers(1, 7),
     sequence=st.sampled_from([1, 1, 3]),
+    group_size=st.sampled_from([1, 4, 9]),
 )
-def test_no_window_is_wrong_or_mixed_even_after_wrapping(lengths, stack, n_step, capacity, rounds, horizon, sequence):
+def test_no_window_is_wrong_or_mixed_even_after_wrapping(
+    lengths, stack, n_step, capacity, rounds, horizon, sequence, group_size
+):
     (simulator,), collect_for, sampler = make(
         [lengths], stack, n_step, capacity, rounds, horizon=horizon, sequence_length=sequence
     )
+    sampler = dataclasses.replace(sampler, group_size=group_size)
     for update in range(0, 110 * rounds[1], 13):
         collect_for(update)
         batch = read(sampler.batch(update))
@@ -73,6 +77,18 @@ def test_recency_favours_recent_steps_by_a_power_law():
     assert uniform.max() == recent.max() and uniform.min() <= recent.min()
     older_half = [np.mean(steps < uniform.min() + 50) for steps in (uniform, recent)]
     assert older_half == pytest.approx([0.5, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize("envs", [1, 2])
+def test_a_groups_rows_are_nearby_steps_of_one_environment_and_all_steps_stay_as_likely(envs):
+    _, collect_for, sampler = make([[9]] * envs, capacity=2000, rounds=(10, 1))
+    collect_for(300)
+    row = dataclasses.replace(sampler.row, rows=40_000)
+    groups = dataclasses.replace(sampler, row=row, group_size=4).steps(300).reshape(-1, 4)
+    together = (np.ptp(groups, axis=1) <= 2 * envs * dataset.GROUP_RADIUS) & (np.ptp(groups % envs, axis=1) == 0)
+    assert together.all()
+    assert np.median(np.ptp(groups, axis=1)) > envs * dataset.GROUP_RADIUS
+    assert np.histogram(groups, 5)[0] / groups.size == pytest.approx([0.2] * 5, abs=0.015)
 
 
 def test_each_batch_has_rows_and_shifts_of_its_own():
