@@ -17,7 +17,7 @@ _CHANGED_BY_PRESET = {
         *("e_ctor", "b_ctor", "filters", "strides", "kernels", "output_tanh_activation", "gain", "precision"),
         *("objectives", "agent_gradient_ratio", "use_target_encoder", "critic_loss_weight", "noise_steps"),
         *("critic_joint_fc_layers", "layer_norm", "pessimism", "extra_updates", "target_update_tau"),
-        *("initial_log_alpha", "rollout_steps"),
+        *("initial_log_alpha", "rollout_steps", "adam_beta_2", "heuristic_target_entropy_type", "replay_group_size"),
     ),
     "dqn": (
         *_SMALL_RECIPE,
