@@ -79,20 +79,22 @@ def watch(folder: RunDir, request: Request, condition: Condition) -> None:
         if value is not None:
             options.append(f"{name}{value}")
     path = folder.root / (naming.folder_name(["watch", *options]) + ".csv")
-    rows: list[tuple[int, int, float]] = []
-    if path.exists():
-        columns, stored = logs.read_rows(path)
-        if columns != list(_COLUMNS) or any(len(row) < len(columns) for row in stored):
-            raise InputError(f"{path} is not as `pisac eval --watch` wrote it. Move it out of the way.")
-        rows = [(int(row["frames"]), int(row["episode"]), row["return"]) for row in stored]
+    columns, rows = logs.read_rows(path) if path.exists() else (list(_COLUMNS), [])
+    if set(columns) - set(logs.OUTCOMES) != set(_COLUMNS) or any(set(_COLUMNS) - row.keys() for row in rows):
+        raise InputError(f"{path} is not as `pisac eval --watch` wrote it. Move it out of the way.")
     with _player(folder, request, condition) as (run, play):
         print(f"Writing {path}", flush=True)
         while True:
             # Asked first, so that a snapshot written just before the end is not missed.
             training = folder.is_locked()
-            for frames in sorted(set(snapshots.available(folder)) - {row[0] for row in rows}):
-                rows += [(frames, *episode) for episode in enumerate(play(run.load(frames))[0]["return"])]
-                files.write_text(path, tables.format_rows([_COLUMNS, *sorted(rows)]))
+            for frames in sorted(set(snapshots.available(folder)) - {row["frames"] for row in rows}):
+                values, _ = play(run.load(frames))
+                for episode, totals in enumerate(zip(*values.values())):
+                    rows.append({"frames": frames, "episode": episode, **dict(zip(values, totals))})
+                rows.sort(key=lambda row: row["frames"])
+                columns += [name for name in values if name not in columns]
+                lines = [[row.get(name, "") for name in columns] for row in rows]
+                files.write_text(path, tables.format_rows([columns, *lines]))
             if not training:
                 status = folder.read_record()["status"]
                 print(

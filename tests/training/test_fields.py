@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import gin
 import gymnasium
@@ -91,6 +92,15 @@ def test_success_and_cost_are_in_the_logs_and_are_what_the_task_said(reach):
         assert (float(row["cost"]), float(row["success"])) == (cost, abs(task.place - task.goal) < 0.1)
     assert len({row["cost"] for row in logged}) > 1
     assert {"Eval/Success", "Eval/Cost", "Train/Success", "Train/Cost"} <= {tag for tag, _ in outputs(reach)["board"]}
+
+
+def test_watch_writes_success_and_cost_also_into_a_file_that_began_without_them(reach, tmp_path):
+    run = shutil.copytree(reach, tmp_path / "run")
+    (run / "watch.csv").write_text("frames,episode,return\n1,0,0.5\n")
+    assert pisac_command("eval", run, "--watch") == pisac_command("eval", run, "--watch") == 0
+    earlier, *watched = rows(run / "watch.csv")
+    assert earlier == {"frames": "1", "episode": "0", "return": "0.5", "success": "", "cost": ""}
+    assert watched == [{name: row[name] for name in earlier} for row in rows(run / "eval.csv")]
 
 
 def test_the_report_and_eval_give_success_and_cost_unasked(reach, tmp_path, undrawn, capsys):
