@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -54,6 +55,8 @@ def _registered(environment_id: str, options: dict[str, Any], atari_100k: bool) 
         if "render_mode" not in str(error):
             raise
         environment = gymnasium.make(environment_id, **options)  # It may still have images as its observations.
+    if type(environment.unwrapped).__module__.startswith("gymnasium_robotics.envs.maze"):
+        Path(environment.unwrapped.tmp_xml_file_path).unlink(missing_ok=True)  # Each maze would leave one behind.
     return atari.frame_by_frame(environment, options, atari_100k) if atari.is_game(environment) else environment
 
 

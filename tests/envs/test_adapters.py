@@ -53,6 +53,12 @@ def test_an_episode_follows_its_seed_alone_and_leaves_the_global_generator_as_it
         assert inputs == "state" or alone[-1]["image"].std() > 5
 
 
+def test_a_maze_leaves_no_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    load("gym:PointMaze_UMaze-v3").close()
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_team_gets_the_mean_of_its_players_rewards_and_a_time_limit_is_no_terminal():
     from mpe2 import simple_spread_v4
 
