@@ -9,7 +9,7 @@ import pygame
 import pytest
 from gymnasium import spaces
 
-from pisac.envs import gym_env
+from pisac.envs import gym_env, observations
 from pisac.errors import InputError
 
 IMAGE, VECTOR = spaces.Box(0, 255, (12, 12, 3), np.uint8), spaces.Box(-9, 9, (2,))
@@ -131,3 +131,11 @@ def test_a_task_that_only_the_retired_gym_knows_is_refused_for_that():
     gym.register("Old-v1", entry_point=Fixed)
     with pytest.raises(InputError, match="only with the retired `gym` package"):
         gym_env.load("Old-v1")
+
+
+def test_a_line_one_pixel_wide_shows_wherever_it_lies_in_a_large_picture():
+    for column in range(0, 610, 3):
+        picture = np.full((400, 610, 3), 255, np.uint8)
+        picture[:, column] = 0
+        darkness = 255 - observations.tile([picture], 40, 40)[20, :, 0]
+        assert darkness.max() in (16, 17) and abs(darkness.argmax() + 0.5 - column * 40 / 610) < 0.6
