@@ -12,7 +12,7 @@ _CHANGED_BY_PRESET = {
     "cpu": (
         *_SMALL_RECIPE,
         *("action_repeat", "frame_shape", "render_quality", "supersample"),
-        *("initial_collect_steps", "initial_collect_frames", "frames_per_random_action", "initial_feature_step"),
+        *("initial_collect_steps", "initial_collect_frames", "initial_feature_step"),
         *("collect_steps_per_iteration", "frames_per_update", "replay_recency", "batch_size", "shift_pad"),
         *("e_ctor", "b_ctor", "filters", "strides", "kernels", "output_tanh_activation", "gain", "precision"),
         *("objectives", "agent_gradient_ratio", "use_target_encoder", "critic_loss_weight", "noise_steps"),
