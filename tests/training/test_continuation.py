@@ -56,7 +56,7 @@ def test_the_first_releases_cpu_command_keeps_the_recipe_that_its_run_stored():
     folder = RunDir(FIXTURES / "format_1_logs" / "cartpole-swingup_pisac_seed10")
     today = sources.from_command("cartpole-swingup", ["cpu"], seed=10)
     kept, _ = continuation.with_stored_settings(folder, record(folder.root), continuation.describe(today), today)
-    for name, stored in {"batch_size": 128, "frame_shape": (32, 32, 3), "frames_per_random_action": 1}.items():
+    for name, stored in {"batch_size": 128, "frame_shape": (32, 32, 3), "replay_group_size": 1}.items():
         assert kept.get(name) == stored != today.get(name)
 
 
