@@ -31,6 +31,7 @@ def means(folder):
     return {name: np.mean(values) for name, values in pisac.load_results(folder).eval.items()}
 
 
+@pytest.mark.slow
 def test_the_mixer_finds_the_joint_move_that_a_sum_cannot_value(tmp_path):
     task, settings = "pettingzoo:two_step_game", ("num_frames=600", "gamma=0.99")
     assert evaluation_of_copy(tmp_path, "qmix", "QMIX", task, *settings, "my_qmix.QMIX.final_epsilon=1")["return"] == 8
@@ -45,6 +46,7 @@ def test_the_safe_agent_stops_at_the_cliff_that_sac_walks_over(tmp_path):
     assert means(train_from_state(tmp_path / "sac", "Cliff", *RATES, "num_frames=300"))["cost"] >= 7
 
 
+@pytest.mark.slow
 def test_hiro_reaches_the_end_of_a_hallway_that_sac_never_sees(tmp_path):
     settings = ("num_frames=1800", "initial_collect_steps=240", "collect_steps_per_iteration=2", "gamma=0.95")
     goals = ("my_hiro.HIRO.period=10", "my_hiro.HIRO.final_epsilon=1")
@@ -53,6 +55,7 @@ def test_hiro_reaches_the_end_of_a_hallway_that_sac_never_sees(tmp_path):
     assert not np.any(pisac.load_results(flat).train["Train/AverageReturn"] > 0)
 
 
+@pytest.mark.slow
 def test_slateq_passes_over_the_clickbait_that_a_myopic_recommender_shows(tmp_path):
     settings = ("num_frames=500", "num_eval_episodes=20", "gym_env.load.observation_keys=['user']")
     # Without bait, two of three slates get a click, for 12 steps. With it, a session lasts little more than one.
