@@ -87,7 +87,7 @@ def watch(folder: RunDir, request: Request, condition: Condition) -> None:
         while True:
             # Asked first, so that a snapshot written just before the end is not missed.
             training = folder.is_locked()
-            for frames in sorted(set(snapshots.available(folder)) - {row["frames"] for row in rows}):
+            for frames in sorted(set(snapshots.available(folder)) - {int(row["frames"]) for row in rows}):
                 values, _ = play(run.load(frames))
                 for episode, totals in enumerate(zip(*values.values())):
                     rows.append({"frames": frames, "episode": episode, **dict(zip(values, totals))})
