@@ -55,7 +55,8 @@ class Sampler:
         uniform = generator.random(self.row.rows // len(in_sequence))
         starts = np.minimum(start + (uniform ** (1 / self.recency) * (end - start)).astype(np.int64), end - 1)
         if self.group_size > 1:
-            middles = starts[np.arange(len(starts)) // self.group_size]
+            # The groups take turns, so that the first rows, which the summaries picture, differ.
+            middles = np.resize(starts[:: self.group_size], len(starts))
             near = middles + replay.num_envs * generator.integers(-GROUP_RADIUS, GROUP_RADIUS + 1, len(starts))
             # A row that would leave the replay stays in the middle. A new draw would thin out the replay's two ends.
             starts = np.where((start <= near) & (near < end), near, middles)

@@ -84,7 +84,7 @@ def test_a_groups_rows_are_nearby_steps_of_one_environment_and_all_steps_stay_as
     _, collect_for, sampler = make([[9]] * envs, capacity=2000, rounds=(10, 1))
     collect_for(300)
     row = dataclasses.replace(sampler.row, rows=40_000)
-    groups = dataclasses.replace(sampler, row=row, group_size=4).steps(300).reshape(-1, 4)
+    groups = dataclasses.replace(sampler, row=row, group_size=4).steps(300).reshape(4, -1).T
     together = (np.ptp(groups, axis=1) <= 2 * envs * dataset.GROUP_RADIUS) & (np.ptp(groups % envs, axis=1) == 0)
     assert together.all()
     assert np.median(np.ptp(groups, axis=1)) > envs * dataset.GROUP_RADIUS
