@@ -14,7 +14,8 @@ from pisac.sweep import points
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 RESULTS = REPOSITORY / "results"
-NO_CEB, ROBUSTNESS, PRETRAINED, TUNED = (RESULTS / name for name in ("no_ceb", "robustness", "pretrained", "tuned"))
+CPU, TUNED, NO_CEB = RESULTS / "cpu", RESULTS / "tuned", RESULTS / "no_ceb"
+ROBUSTNESS, PRETRAINED = RESULTS / "robustness", RESULTS / "pretrained"
 TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README, BESIDE_THE_RUNS = ((REPOSITORY / name).read_text() for name in ("README.md", "results/README.md"))
@@ -33,7 +34,7 @@ def cells(text, first):
     ("results", "arguments", "frames"),
     [
         (NO_CEB, ["tuned", "--variant=sac_aug", *(f"--task={task}" for task in TASKS_WITHOUT_CEB)], 100_000),
-        (RESULTS / "cpu", ["cpu", "--seeds=1"], 100_000),
+        (CPU, ["cpu"], 100_000),
         (ROBUSTNESS, ["robustness", "--variant=pisac"], 40_000),
         (PRETRAINED, ["robustness", "--variant=pretrained"], 40_000),
     ],
@@ -54,7 +55,7 @@ def test_the_docs_quote_the_reports_estimates(tmp_path):
     twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
     by_task = [[*NO_CEB.glob(f"{task}_*"), *TUNED.glob(f"{task}_*")] for task in TASKS_WITHOUT_CEB]
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS, PRETRAINED], [TUNED], *agents]):
+    for number, folders in enumerate([[NO_CEB, *twins], *by_task, [ROBUSTNESS, PRETRAINED], [TUNED], [CPU], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
     for text in (RESULTS_PAGE, README):
@@ -120,9 +121,10 @@ def test_every_run_of_the_tuned_sweep_is_there_whole_and_from_a_stated_commit():
         assert f"`{record(curve.folder)['git_commit'][:7]}`" in BESIDE_THE_RUNS
 
 
-def test_the_tuned_tables_hold_every_seed():
-    curves = sorted(runs.read_runs([TUNED])[0], key=lambda curve: curve.seed)
-    table, means = RESULTS_PAGE.partition("| Return at 100,000 frames |")[2], []
+@pytest.mark.parametrize("preset", ["tuned", "cpu"])
+def test_a_presets_tables_hold_every_seed(preset):
+    curves = sorted(runs.read_runs([RESULTS / preset])[0], key=lambda curve: curve.seed)
+    table, means = RESULTS_PAGE.partition(f"| Return at 100,000 frames | `{preset}` |")[2], []
     for task in sorted({curve.task for curve in curves}):
         seeds = [curve for curve in curves if curve.task == task]
         means.append(np.mean([curve.returns[-1] for curve in seeds]))
@@ -131,18 +133,7 @@ def test_the_tuned_tables_hold_every_seed():
             ", ".join(f"{curve.returns[-1]:.0f}" for curve in seeds),
             ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds),
         ]
-    assert cells(README, "`tuned`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
-
-
-def test_the_cpu_tables_hold_every_run():
-    curves = sorted(runs.read_runs([RESULTS / "cpu"])[0], key=lambda curve: curve.task)
-
-    def with_mean(values):
-        return [f"{value:.0f}" for value in (*values, np.mean(values))]
-
-    returns = with_mean([curve.returns[-1] for curve in curves])
-    assert cells(RESULTS_PAGE, "`cpu`")[1:8] == cells(README, "`cpu`, one seed")[1:8] == returns
-    assert cells(RESULTS_PAGE, "Its minutes")[1:8] == with_mean([60 * curve.hours[-1] for curve in curves])
+    assert cells(README, f"`{preset}`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
 
 
 def test_each_run_without_ceb_differs_from_its_twin_in_that_alone():
