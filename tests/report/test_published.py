@@ -14,9 +14,8 @@ from pisac.sweep import points
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 RESULTS = REPOSITORY / "results"
-CPU, TUNED, NO_CEB, NO_CEB_CPU = (RESULTS / name for name in ("cpu", "tuned", "no_ceb", "no_ceb_cpu"))
+CPU, TUNED, NO_CEB = (RESULTS / name for name in ("cpu", "tuned", "no_ceb"))
 ROBUSTNESS, PRETRAINED = RESULTS / "robustness", RESULTS / "pretrained"
-TASKS_WITHOUT_CEB = ("cartpole-swingup", "ball_in_cup-catch", "reacher-easy")
 RESULTS_PAGE = (REPOSITORY / "docs/results.md").read_text()
 README, BESIDE_THE_RUNS = ((REPOSITORY / name).read_text() for name in ("README.md", "results/README.md"))
 
@@ -33,9 +32,8 @@ def cells(text, first):
 @pytest.mark.parametrize(
     ("results", "arguments", "frames"),
     [
-        (NO_CEB, ["tuned", "--variant=sac_aug", *(f"--task={task}" for task in TASKS_WITHOUT_CEB)], 100_000),
         (CPU, ["cpu"], 100_000),
-        (NO_CEB_CPU, ["cpu", "--variant=sac_aug", "--seeds=2"], 100_000),
+        (NO_CEB, ["cpu", "--variant=sac_aug"], 100_000),
         (ROBUSTNESS, ["robustness", "--variant=pisac"], 40_000),
         (PRETRAINED, ["robustness", "--variant=pretrained"], 40_000),
     ],
@@ -53,10 +51,8 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
 
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
-    twins = [run for task in TASKS_WITHOUT_CEB for run in sorted(TUNED.glob(f"{task}_*"))]
-    by_task = [[*NO_CEB.glob(f"{task}_*"), *TUNED.glob(f"{task}_*")] for task in TASKS_WITHOUT_CEB]
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    comparisons = [[NO_CEB, *twins], *by_task, [CPU, NO_CEB_CPU], [ROBUSTNESS, PRETRAINED]]
+    comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED]]
     for number, folders in enumerate([*comparisons, [TUNED], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
@@ -138,7 +134,7 @@ def test_a_presets_tables_hold_every_seed(preset):
     assert cells(README, f"`{preset}`")[1:8] == [*(f"{mean:.0f}" for mean in means), f"**{np.mean(means):.0f}**"]
 
 
-@pytest.mark.parametrize(("results", "column"), [(CPU, 1), (NO_CEB_CPU, 2)])
+@pytest.mark.parametrize(("results", "column"), [(CPU, 1), (NO_CEB, 2)])
 def test_the_table_of_cpu_without_ceb_holds_every_seed(results, column):
     table = RESULTS_PAGE.partition("| Mean of the five evaluations, by seed |")[2]
     means = collections.defaultdict(list)
@@ -149,10 +145,9 @@ def test_the_table_of_cpu_without_ceb_holds_every_seed(results, column):
         assert cells(table, task)[column] == ", ".join(seeds)
 
 
-@pytest.mark.parametrize(("with_ceb", "without"), [(TUNED, NO_CEB), (CPU, NO_CEB_CPU)])
-def test_each_run_without_ceb_differs_from_its_twin_in_that_alone(with_ceb, without):
-    twins = {(curve.task, curve.seed): curve for curve in runs.read_runs([with_ceb])[0]}
-    curves, _ = runs.read_runs([without])
+def test_each_run_without_ceb_differs_from_its_twin_in_that_alone():
+    twins = {(curve.task, curve.seed): curve for curve in runs.read_runs([CPU])[0]}
+    curves, _ = runs.read_runs([NO_CEB])
     assert curves
     for curve in curves:
         twin = twins[curve.task, curve.seed]
