@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from by_hand import in_every_row, make_update
-from helpers import tiny_model, with_steps
+from helpers import outputs, pisac_command, tiny_model, train_from_state, with_steps
+from tf_agents.trajectories import time_step
+
+import pisac
 
 ALPHA = 0.5
 # By view: the action that the actor takes, and what the critics add to Q.
@@ -128,3 +131,23 @@ def test_residual_actions_move_the_mean_and_reach_the_critics_from_either_end_of
     inputs = {"features": tf.constant([[0.0, 0.0]]), "previous_action": tf.constant([[3.0]])}
     action, _, recorded = agent.policy((), inputs, lambda name: tf.zeros([1, 1]), None, explore=False)
     assert float(action) == pytest.approx(2 + 2 * math.tanh(0.5)) and float(recorded["previous_action"]) == 3
+
+
+def test_the_previous_action_outlasts_a_stop_and_is_the_state_of_loaded_and_exported_policies(tmp_path):
+    def train(name, *more):
+        return train_from_state(tmp_path / name, "Recall", "SacAgent.residual_actions=True", *more)
+
+    whole = train("whole")
+    train("parts", "num_frames=102")  # In the middle of an episode.
+    assert outputs(train("parts"))["train"] == outputs(whole)["train"]
+
+    assert pisac_command("export", whole, "--out", tmp_path / "export") == 0
+    observation = tf.zeros([1, 2])
+    steps = [time_step.restart(observation, 1), time_step.transition(observation, tf.zeros(1))]
+    for policy in (pisac.load_policy(whole), tf.saved_model.load(str(tmp_path / "export/policy"))):
+        state, actions = policy.get_initial_state(1), []
+        for step in steps * 2:
+            action, state, _ = policy.action(step, state)
+            actions.append(float(action))
+            assert float(state["previous_action"]) == actions[-1]
+        assert actions[0] != actions[1] and actions[:2] == actions[2:]
