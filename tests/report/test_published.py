@@ -75,7 +75,9 @@ def test_the_robustness_table_holds_every_seeds_clean_return():
     ("folders", "row", "digits"),
     [
         ("agents/dqn/*", "`dqn`", 0),
-        ("agents/ppo/*", "`ppo`", 0),
+        ("agents/ppo/*cartpole*true*", "`ppo` |", 0),
+        ("agents/ppo/*cartpole*false*", "`ppo` without CEB", 0),
+        ("agents/ppo/*pendulum*", "`ppo` on Pendulum", 0),
         ("agents/offline/*true*", "`offline`", 0),
         ("agents/offline/*false*", "`offline` without CEB", 0),
         ("memory/*minigrid*recurrent*", "[MiniGrid]", 2),
@@ -90,7 +92,7 @@ def test_the_other_tables_hold_every_seed_of_one_stated_commit(folders, row, dig
     finals = [curve.returns[-1] for curve in curves]
     (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
     assert len(finals) == 3 and f"`{commit[:7]}`" in BESIDE_THE_RUNS
-    line = next(line for line in RESULTS_PAGE.splitlines() if line.startswith(f"| {row}"))
+    line = next(line for line in RESULTS_PAGE.replace("−", "-").splitlines() if line.startswith(f"| {row}"))
     assert f"| {np.mean(finals):.{digits}f} | {', '.join(f'{final:.{digits}f}' for final in finals)} |" in line
 
 
