@@ -52,7 +52,7 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED]]
+    comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED], sorted(RESULTS.glob("agents/ppo/*cartpole*"))]
     for number, folders in enumerate([*comparisons, [TUNED], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
