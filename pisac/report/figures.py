@@ -16,6 +16,7 @@ from pisac.report.statistics import Estimate
 
 Styles = dict[str, dict[str, Any]]
 _FEW_SEEDS = 10  # Up to this many, each is drawn, since one failed seed defeats any interval.
+_FEW_METHODS = 3  # With more, each band is fainter, so that together they do not hide the lines.
 
 
 def _short(name: str) -> str:
@@ -37,11 +38,12 @@ def _panels(tasks: Sequence[str], legend: dict[str, dict[str, Any]]) -> tuple[Fi
     return figure, panels
 
 
-def _draw(axes: Any, x: np.ndarray, estimate: Estimate, line: dict[str, Any]) -> None:
-    """A mean and its band. The band leaves the axis's range alone, since that of two seeds can be vast."""
+def _draw(axes: Any, x: np.ndarray, estimate: Estimate, line: dict[str, Any], methods: int) -> None:
+    """One method's mean and band. The band leaves the axis's range alone, since that of two seeds can be vast."""
     axes.plot(x, estimate.value, markevery=max(1, len(x) // 10), **line)
     limits = axes.dataLim.frozen()
-    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.07 * line["linewidth"], linewidth=0)
+    alpha = 0.07 * line["linewidth"] * min(1, _FEW_METHODS / methods)
+    axes.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=alpha, linewidth=0)
     axes.dataLim.set(limits)
 
 
@@ -59,7 +61,7 @@ def curves(bands: dict[tuple[str, str], Band], styles: Styles, unit: str, measur
         legend[f"{method} ({seeds} {'seed' if seeds == '1' else 'seeds'})"] = styles[method]
     figure, panels = _panels(sorted({task for _, task in bands}), legend)
     for (method, task), band in bands.items():
-        _draw(panels[task], band.x, band.estimate, styles[method])
+        _draw(panels[task], band.x, band.estimate, styles[method], len(legend))
         if 1 < len(band.values) <= _FEW_SEEDS:
             marker = "_" if len(band.x) == 1 else ""
             width = styles[method]["linewidth"] / 3
@@ -141,7 +143,7 @@ def sensitivity(setting: str, lines: dict[tuple[str, str], dict[float, np.ndarra
     figure, panels = _panels(sorted({task for _, task in lines}), styles)
     for (name, task), scores in lines.items():
         estimates = np.array([statistics.mean([scores[value]]) for value in sorted(scores)])
-        _draw(panels[task], np.array(sorted(scores)), Estimate(*estimates.T), styles[name])
+        _draw(panels[task], np.array(sorted(scores)), Estimate(*estimates.T), styles[name], len(styles))
         for value, seeds in scores.items():
             _draw_seeds(panels[task], value, seeds, styles[name]["color"])
     values = sorted({value for scores in lines.values() for value in scores})

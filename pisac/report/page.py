@@ -91,7 +91,8 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
 
 def _measures(ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int], unit: str) -> list[scores.Measure]:
     at_budgets = [scores.at_frames(everyone, frames, unit) for frames in budgets]
-    return [*at_budgets, scores.mean_up_to(ours, budgets[0], unit), scores.at_end(ours)]
+    longest = max(int(curve.frames[-1]) for curves in ours.values() for curve in curves)
+    return [*at_budgets, scores.mean_up_to(ours, min(budgets[0], longest), unit), scores.at_end(ours)]
 
 
 def _add_outcome(page: _Page, name: str, curves: list[Curve], budgets: Sequence[int]) -> list[tuple]:

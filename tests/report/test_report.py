@@ -40,6 +40,15 @@ def test_tables_and_curves_use_only_what_each_seed_reached(tmp_path):
     assert (points["50000"][0], points["50000"][3], points["150000"]) == ("30.0", "3", ["400.0", "", "", "1"])
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_runs_that_end_before_the_first_budget_have_their_mean_too(tmp_path):
+    make_run(tmp_path / "runs/a", 0, {20_000: 10, 40_000: 20, 60_000: 90})
+    make_run(tmp_path / "runs/unfinished", 1, {20_000: 500})
+    page.write([tmp_path / "runs"], tmp_path / "out")
+    table = (tmp_path / "out/tables.md").read_text().partition("evaluations up to 60k frames")[2]
+    assert f"| {TASK} | 40.0 (1) |" in table
+
+
 @pytest.mark.parametrize("seeds", [1, 2])
 @pytest.mark.usefixtures("undrawn")
 def test_a_table_explains_a_missing_interval_only_if_one_is_missing(seeds, tmp_path):
