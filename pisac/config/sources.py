@@ -18,7 +18,7 @@ from pisac.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).resolve().parent
 PRESET_GROUPS = {
-    "Sizes": ["tuned", "cpu", "paper", "fast", "release", "debug"],
+    "Sizes": ["tuned", "cpu", "long", "paper", "fast", "release", "debug"],
     "Agents": ["dqn", "ppo", "offline", "drqv2", "drq", "svea", "recurrent", "qmix", "safe", "hiro", "slateq"],
     "Objectives": ["curl", "spr", "generative"],
     "Inputs": ["pretrained", "state", "atari"],

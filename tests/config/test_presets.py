@@ -38,14 +38,14 @@ def test_lists_of_parts_grow_with_plus_equals_in_files_and_on_the_command_line(t
         in_force([], "batch_size+=1")
 
 
-@pytest.mark.parametrize("size", ["paper", "cpu", "tuned", "debug"])
+@pytest.mark.parametrize("size", ["paper", "cpu", "tuned", "long", "debug"])
 def test_ppo_gets_no_shifts_in_any_order(size):
     for configs in itertools.permutations([size, "ppo"]):
         settings = in_force(configs)
         assert (settings.image_aug_type, settings.augmentations) == (None, None)
 
 
-@pytest.mark.parametrize("size", ["paper", "cpu", "tuned", "debug"])
+@pytest.mark.parametrize("size", ["paper", "cpu", "tuned", "long", "debug"])
 def test_every_sizes_batches_fill_ppos_rollouts_and_recurrents_sequences(size):
     with registry.activate(sources.from_command("cartpole-swingup", [size, "ppo"])) as active:
         batch_size = active.settings.batch_size
