@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from helpers import REPOSITORY, record
+from scipy import stats
 
 from pisac import cli
 from pisac.config import sources
@@ -156,3 +157,24 @@ def test_each_run_without_ceb_differs_from_its_twin_in_that_alone():
         ours, theirs = (sources.read_stored(each.folder / "config.gin") for each in (curve, twin))
         differing = {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]}
         assert differing == {"train_pisac.train_eval.learn_ceb"}
+
+
+def test_the_ingredients_table_holds_every_seed_and_their_spread():
+    curves = sorted(runs.read_runs([RESULTS / "ingredients"])[0], key=lambda curve: (curve.task, curve.seed))
+    assert sorted(curve.folder.name for curve in curves) == sorted(planned_names("ingredients"))
+    (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
+    assert f"`{commit[:7]}`" in BESIDE_THE_RUNS
+    scores = collections.defaultdict(list)
+    for curve in curves:
+        assert list(curve.frames) == list(range(10_000, 60_001, 10_000))
+        scores[curve.variant].append(np.mean(curve.returns))
+    section = RESULTS_PAGE.partition("## What is each ingredient worth?")[2]
+    for variant, four in scores.items():
+        by_task = [f"{first:.0f}, {second:.0f}" for first, second in (four[:2], four[2:])]
+        assert cells(section, f"`{variant}`")[2:5] == [*by_task, f"{np.mean(four):.0f}"]
+    pairs = np.reshape(list(scores.values()), (-1, 2))
+    deviation = np.sqrt(pairs.var(axis=1, ddof=1).mean())
+    half_width = stats.t.ppf(0.975, len(pairs)) * deviation * np.sqrt(1 / 4 + 1 / 4)
+    largest = max(abs(np.mean(four) - np.mean(scores["pisac"])) for four in scores.values())
+    assert f"rows, is {deviation:.0f}." in section
+    assert f"±{half_width:.0f}, and the largest is {largest:.0f}." in section
