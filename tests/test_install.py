@@ -31,7 +31,7 @@ def test_the_wheel_holds_only_pisac_and_trains(tmp_path):
     assert {name.split("/")[0].split("-")[0] for name in names} == {"pisac"}
     shipped = [
         path
-        for pattern in ("pisac/*/*.py", "pisac/configs/*.gin", "pisac/configs/*/*.*[nl]")
+        for pattern in ("pisac/*/*.py", "pisac/configs/**/*.gin", "pisac/configs/**/*.toml")
         for path in REPOSITORY.glob(pattern)
     ]
     assert {str(path.relative_to(REPOSITORY)) for path in shipped} <= names
