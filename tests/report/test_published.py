@@ -178,3 +178,13 @@ def test_the_ingredients_table_holds_every_seed_and_their_spread():
     largest = max(abs(np.mean(four) - np.mean(scores["pisac"])) for four in scores.values())
     assert f"rows, is {deviation:.0f}." in section
     assert f"±{half_width:.0f}, and the largest is {largest:.0f}." in section
+
+
+def test_the_table_of_long_holds_every_stored_run():
+    curves, _ = runs.read_runs([RESULTS / "long"])
+    (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
+    assert f"`{commit[:7]}`" in BESIDE_THE_RUNS
+    table = RESULTS_PAGE.partition("| Return at 500,000 frames |")[2]
+    for curve in curves:
+        assert curve.folder.name in planned_names("long") and curve.frames[-1] == 500_000
+        assert cells(table, curve.task)[1:3] == [f"{curve.returns[-1]:.0f}", f"{60 * curve.hours[-1]:.0f}"]
