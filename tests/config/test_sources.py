@@ -59,6 +59,7 @@ STACKS = [
     ["fast", "no_aug", "no_compression"],
     ["cpu", "drqv2", "svea"],
     ["tuned", "spr", "curl"],
+    ["long"],
     ["debug", "sac_aug", "drq"],
     ["debug", "sac", "state"],
     ["debug", "offline"],
