@@ -127,5 +127,6 @@ def test_without_opengl_sudo_runs_only_after_a_yes_at_a_terminal(user_id, typed,
 
 def test_the_package_list_names_every_folder():
     listed = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    files = [path for pattern in ("*/*.py", "configs/*/*.*[nl]") for path in (REPOSITORY / "pisac").glob(pattern)]
+    patterns = ("*/*.py", "configs/**/*.gin", "configs/**/*.toml")
+    files = [path for pattern in patterns for path in (REPOSITORY / "pisac").glob(pattern)]
     assert {".".join(path.parent.relative_to(REPOSITORY).parts) for path in files} == set(listed) - {"pisac"}
