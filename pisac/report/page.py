@@ -92,7 +92,8 @@ def _add_curves(page: _Page, ours: scores.Groups, everyone: scores.Groups, least
 def _measures(ours: scores.Groups, everyone: scores.Groups, budgets: Sequence[int], unit: str) -> list[scores.Measure]:
     at_budgets = [scores.at_frames(everyone, frames, unit) for frames in budgets]
     longest = max(int(curve.frames[-1]) for curves in ours.values() for curve in curves)
-    return [*at_budgets, scores.mean_up_to(ours, min(budgets[0], longest), unit), scores.at_end(ours)]
+    reached = [frames for frames in budgets if frames <= longest] or [longest]
+    return [*at_budgets, *(scores.mean_up_to(ours, frames, unit) for frames in reached), scores.at_end(ours)]
 
 
 def _add_outcome(page: _Page, name: str, curves: list[Curve], budgets: Sequence[int]) -> list[tuple]:

@@ -49,6 +49,14 @@ def test_runs_that_end_before_the_first_budget_have_their_mean_too(tmp_path):
     assert f"| {TASK} | 40.0 (1) |" in table
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_a_long_run_has_its_mean_up_to_each_budget(tmp_path):
+    make_run(tmp_path / "runs/a", 0, {50_000: 10, 100_000: 30, 500_000: 200, 600_000: 900})
+    page.write([tmp_path / "runs"], tmp_path / "out")
+    short, _, long = (tmp_path / "out/tables.md").read_text().partition("evaluations up to 500k frames")
+    assert f"| {TASK} | 20.0 (1) |" in short and f"| {TASK} | 80.0 (1) |" in long
+
+
 @pytest.mark.parametrize("seeds", [1, 2])
 @pytest.mark.usefixtures("undrawn")
 def test_a_table_explains_a_missing_interval_only_if_one_is_missing(seeds, tmp_path):
