@@ -185,15 +185,17 @@ def test_the_table_of_long_holds_every_stored_run():
     (commit,) = {record(curve.folder)["git_commit"] for curve in curves}
     assert f"`{commit[:7]}`" in BESIDE_THE_RUNS
     table = RESULTS_PAGE.partition("| Return at 500,000 frames |")[2]
-    assert f"{len(curves)} of its sweep's {len(planned_names('long'))} runs" in RESULTS_PAGE
+    assert sorted(curve.folder.name for curve in curves) == sorted(planned_names("long"))
     by_task = collections.defaultdict(list)
     for curve in sorted(curves, key=lambda curve: curve.seed):
-        assert curve.folder.name in planned_names("long") and curve.frames[-1] == 500_000
+        assert curve.frames[-1] == 500_000
         by_task[curve.task].append(curve)
+    means = {task: np.mean([curve.returns[-1] for curve in seeds]) for task, seeds in by_task.items()}
     for task, seeds in by_task.items():
         returns = ", ".join(f"{curve.returns[-1]:.0f}" for curve in seeds)
         minutes = ", ".join(f"{60 * curve.hours[-1]:.0f}" for curve in seeds)
-        assert cells(table, task)[1:3] == [returns, minutes]
+        assert cells(table, task)[1:4] == [f"{means[task]:.0f}", returns, minutes]
     benchmark = {curve.task for curve in runs.read_runs([CPU])[0]}
-    mean = np.mean([np.mean([curve.returns[-1] for curve in by_task[task]]) for task in benchmark])
+    mean = np.mean([means[task] for task in benchmark])
+    assert f"`long` reaches {mean:.0f}" in README
     assert f"**{mean:.0f}**" in RESULTS_PAGE.partition("## The `long` preset")[2].partition("\n## ")[0]
