@@ -30,7 +30,10 @@ def gae(rollout: Rollout, values: np.ndarray, next_values: np.ndarray, gamma: fl
 
 @gin.configurable(module="pisac.agents", denylist=["context"])
 class PPO(Agent):
-    """Continuous actions are a Gaussian that tanh squashes. Its density and entropy are taken before the tanh.
+    """Continuous actions are a Gaussian that tanh squashes. The entropy is that of the squashed action.
+
+    The Gaussian's own entropy has no bound. As a bonus it would drive the actions so far into the tanh that float32
+    could no longer tell which draw they came from.
 
     Where the task has a mask of legal moves, the policy is a distribution over those alone.
 
@@ -109,7 +112,7 @@ class PPO(Agent):
         returns = advantages + values.ravel()
         normalized = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         legal = tf.reshape(rollout.steps["legal"], actions.shape) if self.observes else None
-        log_pi, _ = self._log_prob_and_entropy(features, actions, legal)
+        log_pi = self._log_prob(features, actions, legal)
         self.reviewed.assign(np.stack([log_pi, normalized, returns], axis=1).astype(np.float32))
 
     def target(self, update: Update) -> tf.Tensor:
@@ -118,7 +121,7 @@ class PPO(Agent):
     def loss(self, features: tf.Tensor, target: tf.Tensor, update: Update) -> tf.Tensor:
         old_log_pi, advantage, returns = tf.unstack(target, axis=1)
         legal = update.batch.at("x0", "legal") if self.observes else None
-        log_pi, entropy = self._log_prob_and_entropy(features, update.batch.actions[:, 0], legal)
+        log_pi = self._log_prob(features, update.batch.actions[:, 0], legal)
         # A ratio past e^20 teaches nothing more, and would soon overflow.
         ratio = tf.exp(tf.minimum(log_pi - old_log_pi, 20))
         value = self.critic(features)[:, 0]
@@ -126,7 +129,7 @@ class PPO(Agent):
         metrics = {
             "Losses/actor_loss": -tf.reduce_mean(tf.minimum(ratio * advantage, clipped * advantage)),
             "Losses/critic_loss": self._value_weight * tf.reduce_mean(tf.square(value - returns)),
-            "PPO/entropy": tf.reduce_mean(entropy),
+            "PPO/entropy": tf.reduce_mean(self._entropy(features, legal, update.noise)),
             "PPO/kl": tf.reduce_mean(old_log_pi - log_pi),
             "PPO/clipped": tf.reduce_mean(tf.cast(ratio != clipped, tf.float32)),
         }
@@ -139,15 +142,19 @@ class PPO(Agent):
         logits = self.actor(features)
         return logits if legal is None else tf.where(legal > 0, logits, _NEVER)
 
-    def _log_prob_and_entropy(
-        self, features: tf.Tensor, actions: tf.Tensor, legal: tf.Tensor | None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """log π of `actions`, and the entropy, each [B]. The tanh's share of log π would cancel in a ratio."""
+    def _log_prob(self, features: tf.Tensor, actions: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+        """log π [B] of `actions`, without the tanh's share, which would cancel in a ratio."""
         if self._discrete:
-            logs = tf.nn.log_softmax(self._logits(features, legal))
-            return tf.reduce_sum(logs * actions, axis=1), -tf.reduce_sum(tf.exp(logs) * logs, axis=1)
-        mean, std = self.actor(features)
+            return tf.reduce_sum(tf.nn.log_softmax(self._logits(features, legal)) * actions, axis=1)
         low, high = self._spec.minimum, self._spec.maximum
         unsquashed = tf.atanh(tf.clip_by_value((2 * actions - (high + low)) / (high - low), -_INSIDE, _INSIDE))
-        entropy = mean.shape[1] / 2 - losses.gaussian_log_density(mean, mean, std)
-        return losses.gaussian_log_density(unsquashed, mean, std), entropy
+        return losses.gaussian_log_density(unsquashed, *self.actor(features))
+
+    def _entropy(self, features: tf.Tensor, legal: tf.Tensor | None, noise: Noise) -> tf.Tensor:
+        """The policy's entropy [B]. For continuous actions it is estimated from one new draw, as in SAC."""
+        if self._discrete:
+            logs = tf.nn.log_softmax(self._logits(features, legal))
+            return -tf.reduce_sum(tf.exp(logs) * logs, axis=1)
+        mean, std = self.actor(features)
+        draws = noise("entropy", mean.shape)
+        return -losses.squashed_sample(mean, std, draws, self._spec.minimum, self._spec.maximum)[1]

@@ -75,7 +75,24 @@ def test_ppo_judges_a_continuous_action_before_its_tanh():
     metrics = model.learner.update(batch).metrics
     ratios = math.exp(0.1**2 / 2), math.exp((1 - 1.1**2) / 2)
     assert metrics["Losses/actor_loss"] == pytest.approx(-(ratios[0] - ratios[1]) / 2, abs=1e-5)
-    assert metrics["PPO/entropy"] == pytest.approx(math.log(2 * math.pi * math.e) / 2)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0, 0.1), (0, 0.9), (0, 5), (3, 0.9)])
+def test_the_entropy_of_a_continuous_policy_is_that_of_its_squashed_actions(mean, std):
+    parts = ("agent_ctor=@PPO", "PPO.rollout_steps=8", *EAGER)
+    model = tiny_model(*parts, minimum=[0.0], maximum=[4.0])
+    model.learner.agent.actor = lambda features: (tf.fill([8, 1], float(mean)), tf.fill([8, 1], float(std)))
+    entropies = []
+    draws, weights = np.polynomial.hermite_e.hermegauss(15)
+    for draw in np.float32(draws):
+        update, _ = make_update(model, {"x0": [0] * 6}, {}, action=[2], noise=draw)
+        model.learner.agent.loss(update.features("x0"), tf.zeros([8, 3]), update)
+        entropies.append(update.log.metrics["PPO/entropy"])
+    # The action is 2 + 2·tanh(u), which stretches u by 2 / cosh²(u). An even spread over (0, 4) would have log 4.
+    stretch = np.log(2 / np.cosh(mean + std * draws) ** 2)
+    expected = math.log(2 * math.pi * math.e * std**2) / 2 + np.average(stretch, weights=weights)
+    assert np.average(entropies, weights=weights) == pytest.approx(expected, abs=1e-4)
+    assert expected < math.log(4)
 
 
 def ppo_on_features(*assignments):
