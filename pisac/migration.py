@@ -22,6 +22,7 @@ _CHANGED_BY_PRESET = {
     "dqn": (
         *_SMALL_RECIPE,
         *("epsilon_steps", "final_epsilon", "shift_pad", "n_step", "gamma", "target_update_tau", "use_target_encoder"),
+        *("precision", "layer_norm"),
     ),
     "ppo": (*_SMALL_RECIPE, "image_aug_type", "shift_pad", "gamma", "num_envs"),
     "offline": _SMALL_RECIPE,

@@ -28,6 +28,7 @@ class DQN(Agent):
         loss_weight: Multiplies the Huber loss, or `td_errors_loss_fn`.
         evaluation_epsilon: The chance of a random action in evaluations.
         strong_augmentations: Half of the loss is on x0 with these added, as in SVEA.
+        layer_norm: Normalises each hidden layer before its ReLU.
     """
 
     acting, action_kinds = ("critic",), ("discrete",)
@@ -42,12 +43,14 @@ class DQN(Agent):
         loss_weight: Weight = 1.0,
         strong_augmentations: tuple[Function, ...] = (),
         evaluation_epsilon: Fraction = 0.0,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         s = self._settings = context.settings
+        outputs = 1 + context.action_dim  # The state's value, and each action's advantage.
         with context.seeded("critics"):
             self.critic, self.target_critic = networks.with_target(
-                lambda: networks.mlp(context.feature_dim, s.critic_joint_fc_layers, 1 + context.action_dim)
+                lambda: networks.mlp(context.feature_dim, s.critic_joint_fc_layers, outputs, layer_norm=layer_norm)
             )
         self.groups = {"critic": Group(["critic", "target_critic"], s.critic_learning_rate, s.critic_lr_schedule, True)}
         self.views = {"x1": s.n_step, **networks.strong_view(strong_augmentations)}

@@ -81,9 +81,11 @@ def make_critic(context: AgentContext) -> tf.Module:
     return critic
 
 
-def mlp(inputs: int, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform") -> tf.Module:
+def mlp(
+    inputs: int, hidden: Sequence[int] | None, outputs: int, last: str = "glorot_uniform", layer_norm: bool = False
+) -> tf.Module:
     """[B, inputs] -> [B, outputs], through `hidden` layers with ReLU. `last` initialises the last layer."""
-    return layers.built([*layers.relu_layers(hidden), layers.dense(outputs, last)], inputs)
+    return layers.built([*layers.relu_layers(hidden, layer_norm=layer_norm), layers.dense(outputs, last)], inputs)
 
 
 def with_target(make: Callable[[], tf.Module]) -> tuple[tf.Module, tf.Module]:

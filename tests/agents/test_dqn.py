@@ -62,6 +62,15 @@ def test_dqn_takes_only_legal_moves_when_it_acts_and_in_its_target():
     assert metrics["DQN/td_error"] == pytest.approx(1 + 0.5 * 9 - 2, abs=1e-5)
 
 
+@pytest.mark.parametrize("layer_norm", [True, False])
+def test_with_layer_norm_the_values_do_not_grow_with_the_features(layer_norm):
+    agent = tiny_model("agent_ctor=@DQN", *EAGER, f"DQN.layer_norm={layer_norm}", **THREE).learner.agent
+    features = np.random.default_rng(0).normal(size=(4, 6)).astype(np.float32)
+    for critic in (agent.critic, agent.target_critic):
+        expected = critic(features).numpy() * (1 if layer_norm else 10)
+        assert critic(10 * features).numpy() == pytest.approx(expected, abs=1e-3)
+
+
 def dqn_on_features(*assignments):
     """Its networks hand their features on, and the stored action is the first."""
     model = tiny_model("agent_ctor=@DQN", *EAGER, *assignments, **THREE)
