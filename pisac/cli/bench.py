@@ -101,11 +101,12 @@ def run(config: sources.Config) -> None:
     updates_per_step = plan.updates_per_round / plan.steps_per_round
     waiting = sum(spent["wait"]) / sum(spent["update"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    longest = source.environment.episode_steps
     lines = {
         "update": f"{1000 * update:,.1f} ms, of which {waiting:.1%} is spent waiting for the batch",
         "its arithmetic": f"{1000 * flops / rate:,.1f} ms for {flops / 1e9:,.2f} GFLOP, at {rate / 1e9:,.0f} GFLOP/s",
         "environment step": f"{1000 * step:,.1f} ms, with the policy",
-        "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes",
+        "evaluation": f"{evaluation:,.1f} s for {s.num_eval_episodes} episodes of {longest:,} steps, their limit",
         "frames per second": f"{s.action_repeat / (step + update * updates_per_step):,.1f}",
         "peak memory": f"{peak / 1e9:.2f} GB with a full replay of {capacity:,} steps",
     }
