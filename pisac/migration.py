@@ -33,7 +33,8 @@ _CHANGED_BY_PRESET = {
     "atari": (
         *("atari_100k", "evaluation_epsilon", "final_epsilon", "epsilon_steps", "initial_collect_steps", "batch_size"),
         *("collect_steps_per_iteration", "n_step", "feature_lr", "critic_learning_rate", "differences"),
-        *("filters", "kernels", "strides", "conv_feature_dim", "critic_joint_fc_layers"),
+        *("filters", "kernels", "strides", "conv_feature_dim", "critic_joint_fc_layers", "target_update_tau"),
+        *("feature_lr_schedule", "critic_lr_schedule"),
     ),
     "spr": ("objectives",),
     "curl": ("objectives",),
