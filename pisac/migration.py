@@ -24,7 +24,11 @@ _CHANGED_BY_PRESET = {
         *("epsilon_steps", "final_epsilon", "shift_pad", "n_step", "gamma", "target_update_tau", "use_target_encoder"),
         *("precision", "layer_norm"),
     ),
-    "ppo": (*_SMALL_RECIPE, "image_aug_type", "shift_pad", "gamma", "num_envs"),
+    "ppo": (
+        *_SMALL_RECIPE,
+        *("image_aug_type", "shift_pad", "gamma", "num_envs", "gradient_clipping", "precision", "rollout_steps"),
+        *("kernel_initializer", "min_std"),
+    ),
     "offline": _SMALL_RECIPE,
     "drqv2": (
         *("replay_buffer_capacity", "noise_steps", "n_step", "batch_size", "conv_feature_dim"),

@@ -71,7 +71,7 @@ def test_svea_and_drq_change_the_agent_or_are_refused():
     [
         ("cpu", ["num_frames=50000", "num_frames=500000"], 1, 0.2),
         ("tuned", ["num_frames=50000", "num_frames=500000"], 1, 0.2),
-        ("ppo", ["num_frames=20000", "num_frames=200000"], 1 - 0.9 * 17 / 66, 0.1),
+        ("ppo", ["num_frames=20000", "num_frames=200000"], 1 - 0.98 * 25 / 75, 0.02),
         ("offline", ["num_updates=1000", "num_updates=80000"], 1 - 0.95 * 12.5 / 62.5, 0.05),
     ],
 )
