@@ -53,7 +53,8 @@ def test_every_run_of_the_sweep_is_there_whole_and_from_the_stated_commit(result
 def test_the_docs_quote_the_reports_estimates(tmp_path):
     reported = ""
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
-    comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED], sorted(RESULTS.glob("agents/ppo/*cartpole*"))]
+    comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED]]
+    comparisons += [sorted(RESULTS.glob(f"agents/{preset}/*cartpole*")) for preset in ("dqn", "ppo")]
     for number, folders in enumerate([*comparisons, [TUNED], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
@@ -75,7 +76,9 @@ def test_the_robustness_table_holds_every_seeds_clean_return():
 @pytest.mark.parametrize(
     ("folders", "row", "digits"),
     [
-        ("agents/dqn/*", "`dqn`", 0),
+        ("agents/dqn/*cartpole*true*", "`dqn` |", 0),
+        ("agents/dqn/*cartpole*false*", "`dqn` without CEB", 0),
+        ("agents/dqn/*acrobot*", "`dqn` on Acrobot", 0),
         ("agents/ppo/*cartpole*true*", "`ppo` |", 0),
         ("agents/ppo/*cartpole*false*", "`ppo` without CEB", 0),
         ("agents/ppo/*pendulum*", "`ppo` on Pendulum", 0),
