@@ -55,6 +55,7 @@ def test_the_docs_quote_the_reports_estimates(tmp_path):
     agents = [[folder] for folder in REPOSITORY.glob("results/agents/*")]
     comparisons = [[CPU, NO_CEB], [ROBUSTNESS, PRETRAINED]]
     comparisons += [sorted(RESULTS.glob(f"agents/{preset}/*cartpole*")) for preset in ("dqn", "ppo")]
+    comparisons += [sorted(RESULTS.glob("agents/atari/*boxing*"))]
     for number, folders in enumerate([*comparisons, [TUNED], *agents]):
         page.write(folders, tmp_path / str(number))
         reported += (tmp_path / str(number) / "tables.md").read_text()
@@ -83,6 +84,7 @@ def test_the_robustness_table_holds_every_seeds_clean_return():
         ("agents/ppo/*cartpole*false*", "`ppo` without CEB", 0),
         ("agents/ppo/*pendulum*", "`ppo` on Pendulum", 0),
         ("agents/atari/*boxing*true*", "Boxing |", 1),
+        ("agents/atari/*boxing*false*", "Boxing without CEB", 1),
         ("agents/atari/*breakout*true*", "Breakout |", 1),
         ("agents/offline/*true*", "`offline`", 0),
         ("agents/offline/*false*", "`offline` without CEB", 0),
