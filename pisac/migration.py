@@ -22,7 +22,7 @@ _CHANGED_BY_PRESET = {
     "dqn": (
         *_SMALL_RECIPE,
         *("epsilon_steps", "final_epsilon", "shift_pad", "n_step", "gamma", "target_update_tau", "use_target_encoder"),
-        *("precision", "layer_norm"),
+        *("precision", "layer_norm", "initial_collect_steps", "frames_per_random_action"),
     ),
     "ppo": (
         *_SMALL_RECIPE,
